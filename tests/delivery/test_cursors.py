@@ -153,6 +153,34 @@ def test_a_begun_batch_moves_with_its_stream(delivery, tmp_path):
     assert (numbers(tmp_path / "one"), numbers(tmp_path / "one", "logs")) == ([1], [2])
 
 
+@pytest.mark.parametrize("newcomer", ["slow", "new"])
+def test_a_sink_that_comes_to_a_place_finishes_the_batch_that_was_left_there(
+    delivery, tmp_path, newcomer
+):
+    def run_with(**urls):
+        config = "".join(
+            f'sinks.{name} = {{ url = "{url}", streams = ["events"] }}\n'
+            for name, url in ({"slow": DOWN} | urls).items()
+        )
+        return delivery(config=config, sinks={} if "slow" in urls else {"slow": Picky("events")})
+
+    run = run_with(a="one")
+    run.add({"n": 1})
+    run.crash_before("finish_batch")
+    run = run_with(a="two")
+    run.add({"n": 2})
+    run.step_until(lambda: run.report("a").delivered_events == 2)
+    run.close()
+
+    run = run_with(a="two", **{newcomer: "one"})
+    run.step_until(lambda: not run.ledger.cursors.backlog(newcomer))
+    run.close()
+    assert numbers(tmp_path / "one") == numbers(tmp_path / "two") == [1, 2]
+    run = run_with(a="two", slow="one")
+    run.deliver()
+    assert not run.disk.names() and numbers(tmp_path / "one") == [1, 2]
+
+
 def test_a_backlog_is_given_up_only_on_request_and_its_segments_then_go(delivery):
     run = delivery("one", f"slow={DOWN}", sinks={"slow": Picky("events")})
     run.add({"n": 1})

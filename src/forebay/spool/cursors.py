@@ -2,6 +2,9 @@
 
 A cursor has a running total of the events that wait past it, so no question about a backlog reads
 the backlog. A cut goes once no cursor and no plan needs it, however many older ones must stay.
+
+A sink that leaves a place leaves a copy of its cursor there, begun batches included, since the
+place may have those. The next sink there goes on from that copy.
 """
 
 import json
@@ -113,14 +116,37 @@ class Cursors:
                     self.insert(name, sinks[name].location, stream, cut - 1)
                 self._db.execute(*counting)
 
-    def insert(
-        self, sink: str | None, location: str, stream: str, planned: int, first: int | None = None
-    ) -> None:
-        self._db.execute(
-            "INSERT INTO cursors (sink, location, stream, planned, first_waiting)"
-            " VALUES (?, ?, ?, ?, ?)",
-            (sink, location, stream, planned, first),
+    def insert(self, sink: str | None, location: str, stream: str, planned: int) -> int:
+        """Returns its id."""
+        [(id,)] = self._db.execute(
+            "INSERT INTO cursors (sink, location, stream, planned) VALUES (?, ?, ?, ?) RETURNING id",
+            (sink, location, stream, planned),
         )
+        return int(id)
+
+    def go_on_from(self, id: int, other: Cursor) -> None:
+        """Gives a cursor the other's position and batches. What waits must be counted anew."""
+        db = self._db
+        db.execute(
+            "UPDATE cursors SET planned = ?, first_waiting = NULL, events = 0, bytes = 0,"
+            " oldest = NULL WHERE id = ?",
+            (other.planned, id),
+        )
+        db.execute("DELETE FROM batches WHERE cursor = ?", [id])
+        db.execute(
+            "INSERT INTO batches SELECT ?, plan, events, bytes, oldest FROM batches"
+            " WHERE cursor = ?",
+            (id, other.id),
+        )
+
+    def plans_of(self, cursor: Cursor, through_cut: int) -> set[str]:
+        """Its unfinished ones that begin at that cut or earlier."""
+        rows = self._db.execute(
+            "SELECT name FROM batches JOIN plans ON name = batches.plan"
+            " WHERE cursor = ? AND first_cut <= ?",
+            (cursor.id, through_cut),
+        )
+        return {name for (name,) in rows}
 
     def move(self, cursor: Cursor, sink: str, location: str) -> None:
         self._db.execute(
@@ -197,7 +223,9 @@ class Cursors:
     def release(self, streams: set[str], first_cut: int, last_cut: int, sink: str = "") -> None:
         """Forgets what no sink needs, now that these streams have moved on from those cuts."""
         db = self._db
-        cursors = [c for c in self._select("WHERE sink NOT NULL") if c.stream in streams]
+        for first, last in self._drop_left_batches(streams):
+            first_cut, last_cut = min(first_cut, first), max(last_cut, last)
+        cursors = [c for c in self.all() if c.stream in streams]
         through = dict.fromkeys(streams, last_cut)
         for cursor in cursors:
             if cursor.sink == sink:  # whose later plans may have finished first
@@ -221,6 +249,20 @@ class Cursors:
             """,
             cuts,
         )
+
+    def _drop_left_batches(self, streams: set[str]) -> list[tuple[int, int]]:
+        """Those whose events no sink could still bring to their place. Returns their cuts."""
+        left = self._db.execute(
+            "SELECT id, stream, name, first_cut, last_cut FROM batches"
+            " JOIN cursors ON id = cursor JOIN plans ON name = batches.plan WHERE sink IS NULL"
+        ).fetchall()
+        dropped = []
+        for id, stream, plan, first_cut, last_cut in (row for row in left if row[1] in streams):
+            cursors = self._select("WHERE sink NOT NULL AND stream = ?", stream)
+            if not any(c.first_needed and c.first_needed <= last_cut for c in cursors):
+                self._db.execute("DELETE FROM batches WHERE cursor = ? AND plan = ?", (id, plan))
+                dropped.append((first_cut, last_cut))
+        return dropped
 
 
 def takers(stream: str, sinks: dict[str, SinkSettings]) -> list[str]:

@@ -7,6 +7,7 @@ moves to another sink there, and otherwise follows its sink's name to a correcte
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from forebay.config import Settings
@@ -68,7 +69,7 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
         before: defaultdict[str, list[Cursor]] = defaultdict(list)
         for cursor in ledger.cursors.all():
             before[cursor.stream].append(cursor)
-        newest = db.value("SELECT max(id) FROM cursors") or 0
+        uncounted = []
         db.execute("DELETE FROM sinks")
         db.executemany(
             "INSERT INTO sinks VALUES (?, ?, ?)",
@@ -80,11 +81,11 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
             names = takers(stream, sinks) if needed or stream in settings.streams else []
             places = {name: sinks[name].location for name in names}
             start = min(needed, default=last_cut + 1) - 1
-            _hand_over_stream(ledger, stream, before[stream], places, start)
-        _count_for_new_cursors(ledger, newest)
-        kept = {cursor.id for cursor in ledger.cursors.all() if cursor.sink}
+            uncounted += _hand_over_stream(ledger, stream, before[stream], places, start)
+        _count_waiting(ledger, uncounted)
+        now = {cursor.id: cursor.first_needed for cursor in ledger.cursors.all()}
         if given_up := {
-            c.stream for cs in before.values() for c in cs if c.first_needed and c.id not in kept
+            c.stream for cs in before.values() for c in cs if c.first_needed != now.get(c.id)
         }:
             ledger.cursors.release(given_up, 0, last_cut)
         db.execute(
@@ -96,33 +97,38 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
 
 def _hand_over_stream(
     ledger: Ledger, stream: str, before: list[Cursor], places: Mapping[str, str], start: int
-) -> None:
+) -> list[int]:
+    """Returns the ids of the cursors whose waiting events are not yet counted."""
+    cursors, uncounted = ledger.cursors, []
     active = [cursor for cursor in before if cursor.sink]
     inherited = _inherit(active, places)
-    for name, location in places.items():
-        cursor = inherited.get(name)
-        if not (cursor and _same_place(cursor.location, location)):
-            # What was delivered to this place in an earlier run must not go there again.
-            earlier = [c for c in before if not c.sink and _same_place(c.location, location)]
-            delivered = max(map(_delivered_through, earlier), default=0)
-            if cursor is None:
-                planned = max([start, *(c.planned for c in earlier)])
-                ledger.cursors.insert(name, location, stream, planned)
-                continue
-            if _delivered_through(cursor) < delivered:
-                ledger.cursors.insert(name, location, stream, max(start, delivered))
-                del inherited[name]
-                continue
-        ledger.cursors.move(cursor, name, location)
-    heirs = {cursor.id: name for name, cursor in inherited.items()}
+    staying = [c for name, c in inherited.items() if _same_place(c.location, places[name])]
     for cursor in active:
-        if cursor.id not in heirs or not _same_place(cursor.location, places[heirs[cursor.id]]):
-            ledger.cursors.insert(
-                None, cursor.location, stream, cursor.planned, cursor.first_needed
-            )
-    unwanted = [[cursor.id] for cursor in active if cursor.id not in heirs]
+        if cursor not in staying:
+            cursors.go_on_from(cursors.insert(None, cursor.location, stream, 0), cursor)
+    for name, location in places.items():
+        # What went to this place in an earlier run must not go there again under other names.
+        earlier = [c for c in before if not c.sink and _same_place(c.location, location)]
+        left = max(earlier, key=lambda c: (c.planned, c.id), default=None)
+        if heir := inherited.get(name):
+            cursors.move(heir, name, location)
+            if left and heir not in staying and not _follows(ledger, heir, left):
+                cursors.go_on_from(heir.id, left)
+                uncounted.append(heir.id)
+        else:
+            uncounted.append(cursors.insert(name, location, stream, start))
+            if left and left.planned > start:
+                cursors.go_on_from(uncounted[-1], left)
+    unwanted = [[cursor.id] for cursor in active if cursor not in inherited.values()]
     ledger.db.executemany("DELETE FROM batches WHERE cursor = ?", unwanted)
     ledger.db.executemany("DELETE FROM cursors WHERE id = ?", unwanted)
+    return uncounted
+
+
+def _follows(ledger: Ledger, cursor: Cursor, left: Cursor) -> bool:
+    """Whether it would write what the other has planned only by the other's own plans."""
+    plans = partial(ledger.cursors.plans_of, through_cut=left.planned)
+    return cursor.planned >= left.planned and plans(cursor) <= plans(left)
 
 
 def _inherit(cursors: list[Cursor], places: Mapping[str, str]) -> dict[str, Cursor]:
@@ -139,13 +145,9 @@ def _inherit(cursors: list[Cursor], places: Mapping[str, str]) -> dict[str, Curs
     return inherited
 
 
-def _delivered_through(cursor: Cursor) -> int:
-    return cursor.first_needed - 1 if cursor.first_needed else cursor.planned
-
-
-def _count_for_new_cursors(ledger: Ledger, after_id: int) -> None:
+def _count_waiting(ledger: Ledger, ids: list[int]) -> None:
     """The only reading of a whole backlog, so it is spared where no cursor can have missed any."""
-    uncounted = f"sink NOT NULL AND id > {after_id}"
+    uncounted = f"id IN ({', '.join(map(str, ids))})"
     first = ledger.db.value(
         f"SELECT min(planned) FROM cursors c WHERE {uncounted} AND EXISTS"
         " (SELECT 1 FROM cursors WHERE stream = c.stream AND (planned > c.planned OR events))"
