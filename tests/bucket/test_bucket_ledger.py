@@ -10,7 +10,7 @@ from forebay.bucket.cache import Cache
 from forebay.bucket.lane import BucketLane, Ownership
 from forebay.bucket.mount import Mount, mount_own
 from forebay.bucket.mounted import MountedSpool
-from forebay.bucket.states import read_state
+from forebay.bucket.states import read_heads, read_state
 from forebay.config import load_settings
 from forebay.errors import BadSettings
 from forebay.spool.base import Disowned
@@ -141,3 +141,16 @@ def test_a_start_goes_on_with_a_free_ledger_only_if_it_has_its_sinks(bucket, set
     assert name_for(settings, "beside it") != first.name
     assert name_for(other_sink, "elsewhere", former="first") != first.name
     assert name_for(settings, "after a kill", former="first") == first.name
+
+
+def test_a_new_ledger_names_its_sinks_before_a_writer_can_find_it(bucket, settings, monkeypatch):
+    monkeypatch.setattr(Mount, "__init__", lambda *_: None)  # as if it were paused there
+    mount_own(bucket, settings, "")
+    [head] = read_heads(bucket).values()
+    assert head.owner == "first" and head.sinks["lake"].location == "/dev/null/lake"
+
+
+def test_a_stray_file_among_the_ledgers_stops_no_start(bucket, settings):
+    bucket.put("state/.DS_Store", b"Bud1")
+    mount, _ = mount_own(bucket, settings, "")
+    assert list(read_heads(bucket)) == [mount.name]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from forebay.bucket.objects import Objects
-from forebay.bucket.states import Head, read_heads
+from forebay.bucket.states import Head, read_heads, state_tags
 from forebay.config import Settings
 from forebay.reports import LedgerStatus
 from forebay.spool.migrations import VERSION
@@ -58,7 +58,7 @@ class Fleet:
 
     def _look(self) -> None:
         began, was_down, self._was_down = time.monotonic(), self._was_down, True
-        tags = {entry.name: entry.tag for entry in self._objects.listing("state")}
+        tags = state_tags(self._objects)
         now = time.monotonic()
         heads = read_heads(self._objects, [n for n in tags if self._is_stale(n, tags[n], now)])
         ledgers = {}

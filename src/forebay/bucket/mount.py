@@ -61,11 +61,8 @@ class Mount(Ledger):
             is_taken=is_taken,
             is_finished=False,
         )
-        if state.head.is_finished or not state.head.sinks:  # writers may begin before a save
-            self._head.sinks = {
-                name: Taker.of(sink, filter(sink.takes, settings.streams))
-                for name, sink in settings.sinks.items()
-            }
+        if state.head.is_finished:
+            self._head.sinks = _first_takers(settings)
         self._failure: tuple[float, StoreError] | None = None
         self._saved_changes = -1
         self._write(state.body)
@@ -132,6 +129,14 @@ class Mount(Ledger):
         self._version, self._written_at = version, began
 
 
+def _first_takers(settings: Settings) -> dict[str, Taker]:
+    """Writers may begin as soon as a head names their owner, so it must name their sinks too."""
+    return {
+        name: Taker.of(sink, filter(sink.takes, settings.streams))
+        for name, sink in settings.sinks.items()
+    }
+
+
 def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[Mount, bool]:
     """For a collector that serves. Also returns whether this run of it had that ledger already.
 
@@ -153,7 +158,11 @@ def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[
         except Disowned:
             continue
     # With an owner from the start, so that no other collector picks it.
-    head = Head(owner=settings.spool_owner, takeover_after=float(settings.takeover_after))
+    head = Head(
+        owner=settings.spool_owner,
+        takeover_after=float(settings.takeover_after),
+        sinks=_first_takers(settings),
+    )
     objects.create(state_path(name := secrets.token_hex(8)), encode_state(head, b""))
     return Mount(objects, settings, read_state(objects, name)), False
 

@@ -1,5 +1,6 @@
 """`state/LEDGER`: who owns a ledger and what it owes, on one line of JSON, and then its rows."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -12,6 +13,8 @@ from forebay.config.sinks import Format, SinkSettings
 from forebay.config.where import Condition, Where
 from forebay.spool.handover import has_heir
 from forebay.spool.migrations import VERSION
+
+_LEDGER_NAME = re.compile("[0-9a-f]{16}")
 
 
 class Taker(msgspec.Struct):
@@ -96,9 +99,14 @@ def read_state(objects: Objects, ledger: str) -> State:
         raise StoreError(f"{where} is damaged: {error}") from None
 
 
+def state_tags(objects: Objects) -> dict[str, str | None]:
+    """By ledger. Other files, such as a tool that copies folders may leave, stop no collector."""
+    return {e.name: e.tag for e in objects.listing("state") if _LEDGER_NAME.fullmatch(e.name)}
+
+
 def read_heads(objects: Objects, ledgers: list[str] | None = None) -> dict[str, Head]:
     """By default, of all ledgers."""
     if ledgers is None:
-        ledgers = [entry.name for entry in objects.listing("state")]
+        ledgers = list(state_tags(objects))
     heads = side_by_side(lambda ledger: read_state(objects, ledger).head, ledgers)
     return dict(zip(ledgers, heads, strict=True))

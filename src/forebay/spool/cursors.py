@@ -119,7 +119,8 @@ class Cursors:
     def insert(self, sink: str | None, location: str, stream: str, planned: int) -> int:
         """Returns its id."""
         [(id,)] = self._db.execute(
-            "INSERT INTO cursors (sink, location, stream, planned) VALUES (?, ?, ?, ?) RETURNING id",
+            "INSERT INTO cursors (sink, location, stream, planned)"
+            " VALUES (?, ?, ?, ?) RETURNING id",
             (sink, location, stream, planned),
         )
         return int(id)
