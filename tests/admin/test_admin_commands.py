@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from forebay.admin.api.tail import MAX_VIEWERS
 from forebay.admin.client import flush_collector
-from forebay.admin.server import MAX_VIEWERS
-from support.admin import admin
+from support.admin import admin, key
 from support.collector import FOREBAY, Collector, environment, forebay
 from support.programs import need
 from support.servers import free_port, wait_until
@@ -43,7 +43,7 @@ def tail(collector, *arguments):
 
 def open_viewer(collector):
     connection = http.client.HTTPConnection("127.0.0.1", collector.admin_port, timeout=60)
-    connection.request("GET", "/tail", headers={"Connection": "close"})
+    connection.request("GET", "/tail", headers={"Connection": "close"} | key(collector))
     return connection.getresponse()
 
 
@@ -103,7 +103,7 @@ def test_viewers_are_bounded_and_their_places_come_free(collector):
             assert not admitted()
     with contextlib.ExitStack() as viewers:
         wait_until(admitted)
-    assert admin(collector, "/tail?rate=fast").status == 400
+    assert admin(collector, "/tail?rate=fast", key(collector)).status == 400
 
 
 def test_status_and_the_end_of_a_tail(serve):

@@ -4,7 +4,7 @@ import pytest
 
 from forebay.admin.client import MAX_REPLAY_BYTES
 from forebay.admin.contact import read_contact
-from forebay.admin.guard import Denied, Guard
+from forebay.admin.guard import Access, Denied, Guard
 from forebay.config import Settings
 from forebay.config.values import Address
 from support.admin import admin
@@ -14,13 +14,14 @@ TOKEN = "the-admin-secret"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
-def verdict(address, token, headers, acts=False):
+def verdict(address, token, headers, needed=Access.STATUS):
     guard = Guard(
         Settings(admin=Address.parse(address), admin_token=token, admin_hosts=["Ops.example"]),
         "the-key",
+        "the-link",
     )
     try:
-        guard.check({k: v.replace("KEY", "the-key") for k, v in headers.items()}, acts)
+        guard.admit({k: v.replace("KEY", "the-key") for k, v in headers.items()}, needed)
     except Denied as denied:
         return denied.code
     return "ok"
@@ -66,13 +67,13 @@ def test_off_loopback_needs_a_secret(token, headers, expected):
 
 
 def test_acting_needs_a_secret_on_loopback_too():
-    assert verdict("127.0.0.1:8081", None, {}, acts=True) == "unauthorized"
-    assert verdict("127.0.0.1:8081", None, {"Authorization": "Bearer KEY"}, acts=True) == "ok"
+    assert verdict("127.0.0.1:8081", None, {}, Access.CONTROL) == "unauthorized"
+    assert verdict("127.0.0.1:8081", None, {"Authorization": "Bearer KEY"}, Access.CONTROL) == "ok"
 
 
 def test_every_route_but_metrics_is_guarded(serve, tmp_path_factory):
     collector = serve("--admin-token", TOKEN)
-    routes = ["GET /", "GET /status", "GET /tail", "POST /flush", "POST /replay", "GET /other"]
+    routes = ["GET /status", "GET /tail", "POST /flush", "POST /replay", "GET /other"]
     for method, path in map(str.split, routes):
         assert admin(collector, path, method=method).status == 401
         for foreign in ({"Host": "other.example"}, {"Origin": "https://other.example"}):

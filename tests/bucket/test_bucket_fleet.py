@@ -1,13 +1,15 @@
 """Real collectors that share a spool on MinIO."""
 
+import contextlib
 import json
 import os
 import shutil
 import signal
-import socket
 
 import pytest
 
+from forebay.admin.client import open_tail
+from forebay.admin.contact import read_contact
 from support.checker import ACKNOWLEDGED, Checker
 from support.collector import forebay, read_lake
 from support.load import Load, send
@@ -97,11 +99,9 @@ def test_one_collector_through_an_outage_and_a_restart(bucket, minio):
         assert collector.get("/readyz").status == 503
         proxy.refused_share = 0
         wait_until(lambda: send(collector.port, checker.request()).status == 200, "the recovery")
-        with socket.create_connection(("127.0.0.1", collector.admin_port), 60) as viewer:
-            viewer.sendall(b"GET /tail HTTP/1.0\r\nHost: localhost\r\n\r\n")
-            lines = viewer.makefile("rb")
-            while lines.readline() != b"\n":
-                pass
+        [contact] = collector.folder.rglob("admin.json")
+        with contextlib.closing(open_tail(read_contact(contact.parent), [])) as lines:
+            assert next(lines) == b"\n"
             send(collector.port, seen := checker.request())
             assert json.loads(next(filter(bytes.strip, lines)))["data"] == seen.event(0)
         (collector.folder / "forebay.toml").write_text(config + "[streams.more]\n")

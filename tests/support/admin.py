@@ -2,6 +2,13 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from forebay.admin.contact import read_contact
+
+
+def key(collector):
+    """The headers of the spool's owner, who may see events."""
+    return {"Authorization": f"Bearer {read_contact(collector.spool).key}"}
+
 
 def admin(collector, path, headers=None, method="GET", body=None):
     return collector.request(method, path, body, headers, port=collector.admin_port)

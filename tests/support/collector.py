@@ -17,6 +17,8 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from forebay.admin.contact import read_contact
+from forebay.admin.link import link_to
 from support.clouds import without_clouds
 from support.servers import wait_until
 
@@ -86,6 +88,11 @@ class Collector:
     def _address(self, label):
         found = re.search(rf"{label} +(https?://\S+:(\d+))", self.log)
         return found[1], int(found[2])
+
+    @property
+    def link(self):
+        """To the console, with its events."""
+        return link_to(read_contact(self.spool))
 
     @property
     def log(self):

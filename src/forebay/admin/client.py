@@ -66,6 +66,11 @@ def reload(contact: Contact) -> list[str]:
         return msgspec.json.decode(reply.read(), type=dict[str, list[str]])["changed"]
 
 
+def revoke_links(contact: Contact) -> None:
+    with _request(contact, "POST", "/revoke-links", _REPLY_SECONDS):
+        pass
+
+
 def replay(spool: str, body: bytes) -> bytes:
     """Hands the body to one intake process's `replay`, and returns its result as JSON."""
     if not (contact := read_contact(spool)):

@@ -21,6 +21,7 @@ class Contact(msgspec.Struct):
     url: str
     key: str  # random for each run, and as good as the admin token
     file: str = ""  # that a reload reads
+    link_key: str = ""  # for the console's link
 
 
 def write_contact(spool: str, contact: Contact) -> None:

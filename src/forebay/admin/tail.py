@@ -84,7 +84,7 @@ class _Follower:
             self.position = frame.received_at / 1e6
             received_at = datetime.fromtimestamp(self.position, UTC)
             for group in frame.groups:
-                if group.stream not in self._streams:
+                if self._streams and group.stream not in self._streams:
                     self._bytes_left -= len(group.data)
                     yield b""
                     continue
@@ -115,7 +115,10 @@ def _frame_of(piece: Piece) -> Frame:
 async def send_tail(
     spool: Spool, streams: Container[str], rate: int, write: Callable[[bytes], Awaitable[None]]
 ) -> None:
-    """Goes on until `write` fails. A viewer that stays behind skips to the newest events."""
+    """Goes on until `write` fails. A viewer that stays behind skips to the newest events.
+
+    No `streams` means all of them.
+    """
     events_a_tick = max(1, round(rate * _TICK_SECONDS))
     skipped_from: float | None = None
     while True:

@@ -10,11 +10,19 @@ def command(requests: int) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
+    from forebay.admin.link import how_to_open
     from forebay.demo import CONNECTIONS, run_demo
 
-    with Progress(console=Console(stderr=True), auto_refresh=False) as progress:
+    console = Console(stderr=True)
+
+    def show_link(spool: str) -> None:
+        console.out(*how_to_open(spool, console.file), sep="\n", highlight=False)
+
+    with Progress(console=console, auto_refresh=False) as progress:
         bar = progress.add_task("Sending", total=requests)
-        found = run_demo(requests, lambda n: progress.update(bar, completed=n, refresh=True))
+        found = run_demo(
+            requests, lambda n: progress.update(bar, completed=n, refresh=True), show_link
+        )
     rate = requests / found.seconds
     median, p99 = 1000 * found.median_seconds, 1000 * found.p99_seconds
     click.echo(

@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -17,6 +18,8 @@ def command(given: dict[str, Any], config: str | None) -> None:
 
 
 def _announce(settings: Settings) -> None:
+    from forebay.admin.link import how_to_open
+
     url = settings.listen.url("https" if settings.tls_cert else "http")
     token = ' -H "Authorization: Bearer $TOKEN"' if settings.requires_token else ""
     lines = [
@@ -26,6 +29,7 @@ def _announce(settings: Settings) -> None:
         *(f"  hook   {name}: {url}{webhook_path(name)}" for name in settings.webhooks),
         *(f"  source {name}: {source.location}" for name, source in settings.sources.items()),
         *(f"  sink   {name}: {sink.location}" for name, sink in settings.sinks.items()),
+        *how_to_open(settings.spool, sys.stdout),
         "Send an event:",
         f"""  curl {url}/events{token} -d '{{"hello": "world"}}'""",
     ]

@@ -25,7 +25,10 @@ def command(contact: Contact, streams: tuple[str, ...], count: int | None) -> No
                 if (printed := printed + 1) == count:
                     return
             elif line.strip():
-                seconds = msgspec.json.decode(line)["skipped_seconds"]
+                notice = msgspec.json.decode(line)
+                if "error" in notice:
+                    raise Failure(notice["error"])
+                seconds = notice["skipped_seconds"]
                 click.echo(f"forebay: skipped {seconds} s of events to keep up", err=True)
             elif number == 0:
                 click.echo(f"Waiting for events at {contact.url}. Ctrl-C ends this.", err=True)

@@ -28,7 +28,9 @@ class Measured(NamedTuple):
     exact: bool  # whether the rows are the events that were sent
 
 
-def run_demo(requests: int, show_progress: Callable[[int], None]) -> Measured:
+def run_demo(
+    requests: int, show_progress: Callable[[int], None], show_spool: Callable[[str], None]
+) -> Measured:
     # Not in the system's temporary folder, which may be memory, where a sync costs nothing.
     try:
         scratch = tempfile.TemporaryDirectory(prefix="forebay-demo-", dir=".")
@@ -37,6 +39,7 @@ def run_demo(requests: int, show_progress: Callable[[int], None]) -> Measured:
     load = Load(requests)
     with scratch as folder:
         with _collector(folder) as port:
+            show_spool(f"{folder}/spool")
             began = time.perf_counter()
             uvloop.run(load.run(port, CONNECTIONS, show_progress))
             seconds = time.perf_counter() - began
