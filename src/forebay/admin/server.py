@@ -127,7 +127,8 @@ def _error(status: int, code: str, message: str) -> web.Response:
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
     if response.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
 
