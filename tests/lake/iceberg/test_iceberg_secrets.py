@@ -75,3 +75,25 @@ def test_a_lake_cannot_choose_where_a_readers_secret_goes(tmp_path, catalog, mon
     monkeypatch.setenv(f"{OWN}URI", f"{catalog.url}/mine")
     refusal(tmp_path, {})
     assert [sent[:6] for sent in catalog.seen] == ["/mine/"] and "hush" in catalog.seen[0]
+
+
+@pytest.mark.parametrize(
+    ("variable", "key", "scheme", "others"),
+    [
+        ("GLUE__ENDPOINT", "glue.endpoint", "http", {"type": "glue", "glue.region": "us-east-1"}),
+        ("URI", "uri", "http", {"rest.sigv4-enabled": "true", "rest.signing-region": "us-east-1"}),
+        ("URI", "uri", "postgresql+psycopg", {}),
+    ],
+)
+def test_a_lake_cannot_choose_where_the_machines_credentials_go(
+    tmp_path, catalog, monkeypatch, variable, key, scheme, others
+):
+    (record := tmp_path / "events/metadata/catalog.json").parent.mkdir(parents=True)
+    record.write_text(json.dumps({key: catalog.url.replace("http", scheme), **others}))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "machine")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush")
+    assert f"{OWN}{variable} " in refusal(tmp_path, {}) and not catalog.seen
+    if scheme == "http":
+        monkeypatch.setenv(OWN + variable, catalog.url)
+        refusal(tmp_path, {})
+        assert "machine" in catalog.seen[0]

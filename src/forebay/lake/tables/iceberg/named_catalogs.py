@@ -49,6 +49,8 @@ _PUBLIC = (
     *("type", "uri", "name", "namespace", "warehouse", "prefix", "glue.id", "glue.region"),
     *("glue.endpoint", "rest.sigv4-enabled", "rest.signing-name", "rest.signing-region"),
 )
+_ADDRESSES = {"uri", "glue.endpoint"}
+_AT_AWS = re.compile(r"https://(glue|s3tables)\.[a-z]+(-[a-z]+)+-\d\.amazonaws\.com(/.*)?")
 _NESTED = ("auth", "ssl")  # pyiceberg wants tables for these, and dotted keys for the rest
 _REASONS = {
     "UnauthorizedError OAuthError AuthorizationExpiredError NoCredentialsError": Reason.CREDENTIALS,
@@ -89,14 +91,18 @@ def _at_own_address(recorded: Options) -> Options:
     """Whoever can write to a lake must not choose where the secrets of its readers are sent."""
     name = recorded.get("name", _DEFAULT_NAME)
     own = _own_settings(name)
-    if "uri" in own:
-        return recorded | {"uri": own["uri"]}
-    if "uri" in recorded and own.keys() - _PUBLIC:
-        raise BadSettings(
-            f"PyIceberg's settings for the catalog {name} don't say where it is. If they are for "
-            f"{recorded['uri']}, as the lake says, set PYICEBERG_CATALOG__{name.upper()}__URI to it"
-        )
-    return recorded
+    for key in sorted(_ADDRESSES & recorded.keys() - own.keys()):
+        address = recorded[key]
+        gets_aws_keys = key == "glue.endpoint" or "rest.sigv4-enabled" in recorded
+        # A database's client finds the machine's passwords by itself.
+        gets_secrets = own.keys() - _PUBLIC or scheme_of(address) not in ("http", "https", "sqlite")
+        if gets_secrets or (gets_aws_keys and not _AT_AWS.fullmatch(address)):
+            variable = f"PYICEBERG_CATALOG__{name}__{key.replace('.', '__')}".upper()
+            raise BadSettings(
+                f"only the lake says that the catalog {name} is at {address}. If that may have "
+                f"this machine's credentials, set {variable} to it"
+            )
+    return recorded | {key: own[key] for key in _ADDRESSES & own.keys()}
 
 
 def _own_settings(name: str) -> Options:
