@@ -289,6 +289,29 @@ def test_sigterm_and_every_kind_of_child_flush_but_a_closed_client_does_not(
     assert senders == ["a fork server", "a pool", "the last line"]
 
 
+APP = """
+import asyncio, signal, sys, uvicorn, forebay
+from forebay.sender import outbox
+outbox._LINGER_SECONDS = 600  # only a flush sends
+async def app(scope, receive, send):
+    await receive()
+    client = await asyncio.to_thread(forebay.Client, stream=sys.argv[1])
+    client.send({"by": "an app"})
+    await send({"type": "lifespan.startup.complete"})
+    signal.raise_signal(signal.SIGTERM)
+    await receive()
+uvicorn.run(app, host="127.0.0.1", port=0)
+"""
+
+
+def test_a_client_is_flushed_when_sigterm_ends_uvicorn(collector, stream):
+    variables = environment({"FOREBAY_URL": collector.url, "FOREBAY_TOKEN": "s3cret"})
+    command = [sys.executable, "-c", APP, stream]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert done.returncode == -signal.SIGTERM, done.stderr
+    assert collector.events(stream) == [{"by": "an app"}]
+
+
 def test_dead_letters_are_told_and_connect_gives_the_tables(
     collector, caplog, tmp_path, monkeypatch
 ):

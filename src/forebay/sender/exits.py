@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import weakref
+from types import MethodType
 from typing import Protocol
 
 _SIGTERM_SECONDS = 5.0  # a loss must be told before SIGKILL, which Docker sends after ten
@@ -17,14 +18,23 @@ class _Outbox(Protocol):
 
 
 _OUTBOXES: weakref.WeakSet[_Outbox] = weakref.WeakSet()
+_others_handler: weakref.ref[MethodType] | None = None
 
 
 def watch(outbox: _Outbox) -> None:
-    """Takes SIGTERM only from a program that it would end with no exit handlers."""
     _OUTBOXES.add(outbox)
-    is_unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if is_unhandled and threading.current_thread() is threading.main_thread():
+    _take_sigterm()
+
+
+def _take_sigterm(_: object = None) -> None:
+    """Only from a program that it would end with no exit handlers."""
+    global _others_handler
+    handler = signal.getsignal(signal.SIGTERM)
+    if handler is signal.SIG_DFL and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _on_sigterm)
+    elif isinstance(handler, MethodType):
+        # Uvicorn drops its handler when it has stopped, and then raises the signal again.
+        _others_handler = weakref.ref(handler, _take_sigterm)
 
 
 def _has_sigterm() -> bool:
