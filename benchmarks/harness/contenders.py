@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import trustme
 
-from harness.workloads import ORIGIN, TOKEN
+from harness.heads import ORIGIN
+from harness.workloads import TOKEN
 from support.programs import ROOT, find
 from support.servers import Server, free_port
 

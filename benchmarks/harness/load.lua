@@ -12,8 +12,13 @@ function init(args)
       parts[#parts + 1] = text:sub(from, (at or 0) - 1)
       from = at and at + 10
     end
-    parts.before, parts.count, parts.after = parts[1]:match("^(.-)@address(%d*)@(.*)$")
-    parts.count = parts.before and tonumber(parts.count) or math.huge
+    for index, part in ipairs(parts) do
+      local before, count, after = part:match("^(.-)@address(%d*)@(.*)$")
+      if before then
+        parts.at, parts.before, parts.after = index, before, after
+        parts.count = tonumber(count) or math.huge
+      end
+    end
     requests[#requests + 1] = parts
   end
 end
@@ -23,7 +28,7 @@ function request()
   local parts = requests[sent % #requests + 1]
   if parts.before then
     local n = math.fmod(sent, parts.count) * 69069 % 2 ^ 32 -- an odd factor, so each comes once
-    parts[1] = string.format("%s%d.%d.%d.%d%s", parts.before,
+    parts[parts.at] = string.format("%s%d.%d.%d.%d%s", parts.before,
       n % 256, bit.rshift(n, 8) % 256, bit.rshift(n, 16) % 256, bit.rshift(n, 24), parts.after)
   end
   return #parts == 1 and parts[1] or table.concat(parts, string.format("%010d", sent))

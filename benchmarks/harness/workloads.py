@@ -6,34 +6,12 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from harness import events
+from harness import events, heads
 from harness.events import compact
 
 TOKEN = "benchmark-token-0123456789abcdef"
-ORIGIN = "https://app.example.com"
 _FILE_BYTES = 12 * 2**20  # far past any compressor's window, so that the cycle doesn't help it
 
-_BROWSER = {
-    "Connection": "keep-alive",
-    "sec-ch-ua-platform": '"Linux"',
-    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/156.0.0.0",
-    "sec-ch-ua": '"Chromium";v="156", "Not_A Brand";v="24"',
-    "sec-ch-ua-mobile": "?0",
-    "Accept": "*/*",
-    "Origin": ORIGIN,
-    "Sec-Fetch-Site": "cross-site",
-    "Sec-Fetch-Mode": "cors",
-    "Referer": f"{ORIGIN}/",
-    "Accept-Encoding": "gzip, deflate, br, zstd",
-    "Accept-Language": "en-US,en;q=0.9",
-}
-# What an AWS load balancer adds. load.lua fills in the marks, so no value comes twice.
-_BALANCER = {
-    "X-Forwarded-For": "@address@",
-    "X-Forwarded-Proto": "https",
-    "X-Forwarded-Port": "443",
-    "X-Amzn-Trace-Id": lambda rng: f"Root=1-6b38c0de-{rng.getrandbits(56):014x}@@@@@@@@@@",
-}
 _COLUMNS = """
 [streams.events]
 time_field = "ts"
@@ -71,6 +49,8 @@ class Workload:
     connections: int = 256
     streams: int = 0
     meta: bool = False
+    more_meta: Callable = lambda _: {}  # draws other fields of the envelope
+    query: str = ""
     config: str = ""  # for forebay.toml
     files: dict = field(default_factory=dict)  # texts beside it, by name
     scraped: bool = False
@@ -94,8 +74,10 @@ class Workload:
         path, body = self._body(rng, shape)
         if self.streams:
             path += f"/stream{number % self.streams}"
+        path += self.query
         headers = {"Host": "localhost", "Content-Type": "application/json"}
         headers |= {name: v(rng) if callable(v) else v for name, v in self.headers.items()}
+        headers = {name: value for name, value in headers.items() if value is not None}
         if shape != "envelope":
             headers["Authorization"] = f"Bearer {TOKEN}"
         if shape == "otlp":
@@ -125,6 +107,7 @@ class Workload:
         if shape == "ndjson":
             return "/events", b"".join(compact(event) + b"\n" for event in some)
         meta = {"device": f"{rng.getrandbits(64):016x}@@@@@@@@@@"} if self.meta else {}
+        meta |= self.more_meta(rng)
         if shape == "array":  # it has no envelope, so its first event carries the field
             return "/events", self.encode([some[0] | meta, *some[1:]])
         return "/collect", self.encode({"version": "1.0", "token": TOKEN, **meta, "data": some})
@@ -135,11 +118,17 @@ def _with_fresh_id(rng):
     return event | {"id": event["id"][:26] + "@@@@@@@@@@"}
 
 
+def _some_fields(rng):
+    fields = {"os": "Mac OS X", "build": rng.randrange(10**5), "screen": {"w": 1440, "h": 900}}
+    fields |= {"session": f"{rng.getrandbits(64):x}", "version": f"1.{rng.randrange(4)}"}
+    return dict(rng.sample(list(fields.items()), rng.randrange(6)))
+
+
 _FLUENT_BIT = ("fluent-bit",)
 
 HEADLINE = {
     "balancer": Workload(
-        "1 event a request, behind a balancer, with a device id", 1, headers=_BALANCER, meta=True
+        "1 event a request, behind a balancer, with a device id", 1, headers=heads.AWS, meta=True
     ),
     "1": Workload("1 event a request", 1, against=("fluent-bit", "go-pool", "nginx")),
     "10": Workload("10 events a request", 10),
@@ -151,7 +140,7 @@ HEADLINE = {
 }
 WIDE = {
     "reconnect": Workload("a connection for each request", 1, headers={"Connection": "close"}),
-    "browser": Workload("a browser's headers", 1, headers=_BROWSER),
+    "browser": Workload("a browser's headers", 1, headers=heads.BROWSER),
     "lone": Workload("one client", 1, connections=1),
     "gzip": Workload("gzip", headers={"Content-Encoding": "gzip"}, against=_FLUENT_BIT),
     "chunked": Workload("chunked", headers={"Transfer-Encoding": "chunked"}),
@@ -190,9 +179,24 @@ ROUTES = {
         "behind a balancer, with a device id, id_field and ten typed columns",
         1,
         event=_with_fresh_id,
-        headers=_BALANCER,
+        headers=heads.AWS,
         meta=True,
         config=_COLUMNS.replace("time_field", 'id_field = "id"\ntime_field'),
+    ),
+    "envoy": replace(HEADLINE["balancer"], about="behind Envoy", headers=heads.ENVOY),
+    "cloudflare": replace(
+        HEADLINE["balancer"],
+        about="many browsers behind Cloudflare",
+        headers=heads.MANY_BROWSERS | heads.CLOUDFLARE,
+    ),
+    "query": replace(
+        HEADLINE["balancer"], about="a query string that differs", query="?v=2&_=@@@@@@@@@@"
+    ),
+    "envelopes": replace(
+        HEADLINE["balancer"],
+        about="envelopes with varying fields, and spaces",
+        more_meta=_some_fields,
+        encode=lambda value: json.dumps(value).encode(),
     ),
     "key-1": Workload("an Idempotency-Key, 1 event", 1, headers=WIDE["key"].headers, against=()),
     "transform": Workload(
