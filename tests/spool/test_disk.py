@@ -8,6 +8,9 @@ import sys
 import pytest
 
 from forebay import durable
+from forebay.bucket import open_spool
+from forebay.config import Settings
+from forebay.config.sinks import SinkSettings
 from forebay.spool.disk import Disk
 from forebay.spool.writer import Writer
 from support.lanes import group
@@ -86,3 +89,25 @@ def test_the_middle_of_a_backlog_leaves_the_page_cache_once(disk, monkeypatch):
         writer.close_segment()
         write(writer)
     assert dropped == [disk.path(name).name for name in disk.names()[3:6]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is told what to cache")
+@pytest.mark.parametrize(
+    ("sinks", "dropped"),
+    [({"a": "lake"}, [(0, 16), (16, 32)]), ({"a": "lake", "b": "other-lake"}, [])],
+)
+def test_what_was_read_leaves_the_page_cache_unless_another_sink_wants_it(
+    disk, monkeypatch, sinks, dropped
+):
+    writer, advised = Writer(disk), []
+    write(writer)
+    [name] = disk.names()
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, *where: advised.append(where[:2]))
+    monkeypatch.setattr("forebay.spool.disk._UNCACHED_AT_ONCE_BYTES", 16)
+    sinks = {sink: SinkSettings(url=url) for sink, url in sinks.items()}
+    file = open_spool(Settings(spool=str(disk.folder.parent), sinks=sinks)).open(name)
+    content = file.read(0, 10) + file.read(10, 10) + file.read(20, 30)
+    file.close()
+    writer.close_segment()
+    assert content == disk.path(name).read_bytes()[:50]
+    assert advised == dropped

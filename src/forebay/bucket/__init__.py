@@ -13,7 +13,9 @@ from forebay.spool.disk import Disk
 def open_spool(settings: Settings) -> Spool:
     """Of either kind. It makes no request."""
     if not settings.spool_url:
-        return Disk(settings.spool)
+        # A lone lake reads each byte once, a flush later. That costs less than caching it so long.
+        kinds = [sink.kind for sink in settings.sinks.values()]
+        return Disk(settings.spool, cached=kinds != ["lake"])
     from forebay.bucket.spool import BucketSpool  # a store's client is slow to load
 
     return BucketSpool(settings)

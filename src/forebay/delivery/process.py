@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from forebay.bucket import open_spool
 from forebay.config import Settings
 from forebay.delivery.engine import Engine
 from forebay.delivery.outlet import Outlet
@@ -56,9 +57,9 @@ class DeliveryProcess:
         self, settings: Settings, outlets: dict[str, Outlet], wake: Callable[[], object]
     ) -> Engine:
         with spool_errors(settings.spool):
-            self._ledger, disk = Ledger.open(settings.spool), Disk(settings.spool)
-            keep = Trimmer(disk, self._ledger).advance
-            return Engine(settings, disk, self._ledger, outlets, keep, wake)
+            self._ledger = Ledger.open(settings.spool)
+            keep = Trimmer(Disk(settings.spool), self._ledger).advance
+            return Engine(settings, open_spool(settings), self._ledger, outlets, keep, wake)
 
     def _close_ledger(self, report: DeliveryReport) -> None:
         self._ledger.close()

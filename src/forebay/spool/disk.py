@@ -25,6 +25,7 @@ SUFFIX = ".seg"
 _BUFFERS_A_WRITE = 512  # below IOV_MAX
 # Delivery will soon read these again: the newest to cut them, and the oldest to deliver them.
 _CACHED_NEWEST_BYTES, _CACHED_OLDEST_BYTES = 128 * MIB, 192 * MIB
+_UNCACHED_AT_ONCE_BYTES = 2 * MIB  # the most that Linux caches in one piece
 
 if sys.platform == "darwin":  # Python names them only if it was built with a recent SDK
     _SET_LOCK, _GET_LOCK = 90, 92
@@ -89,12 +90,26 @@ class SegmentFile:
         os.close(self._descriptor)
 
 
+class _PassingFile(SegmentFile):
+    """Leaves nothing behind it in the page cache, so that the same few pages serve again."""
+
+    def read(self, offset: int, length: int) -> bytes:
+        content = super().read(offset, length)
+        start, end = (at - at % _UNCACHED_AT_ONCE_BYTES for at in (offset, offset + length))
+        if sys.platform == "linux" and end > start:
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self._descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
+        return content
+
+
 class Disk:
     """The segments of one spool."""
 
     max_round_frames: int | None = None
 
-    def __init__(self, spool: str | Path) -> None:
+    def __init__(self, spool: str | Path, cached: bool = True) -> None:
+        """Unless it is to stay `cached`, what has been read must come from the disk next time."""
+        self._file_to_read = SegmentFile if cached else _PassingFile
         self.folder = Path(spool, "segments")
         self.damaged = Path(spool, "damaged")
         self._uncached_to = ""  # the last segment that was dropped from the page cache
@@ -138,7 +153,7 @@ class Disk:
         return next((count for count, total in totals if total >= size), len(names))
 
     def open(self, segment: str) -> SegmentFile:
-        return SegmentFile(os.open(self.path(segment), os.O_RDONLY))
+        return self._file_to_read(os.open(self.path(segment), os.O_RDONLY))
 
     def remove(self, segment: str) -> None:
         self.path(segment).unlink(missing_ok=True)
