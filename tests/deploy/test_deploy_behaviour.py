@@ -85,6 +85,9 @@ def test_the_wheel_works_outside_the_checkout(serve, tmp_path, monkeypatch):
     collector = serve()
     page = admin(collector, "/")
     assert page.status == 200
-    assert b"function drawChart" in page.body
+    console = ROOT / "src/forebay/admin/dashboard"
+    for path in console.rglob("*.*"):
+        assert admin(collector, f"/assets/{path.relative_to(console)}").body == path.read_bytes()
+    assert b"plotly.js v" in admin(collector, "/assets/plotly.js").body
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
     collector.stop()

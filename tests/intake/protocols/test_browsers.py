@@ -5,20 +5,13 @@ import http.server
 import json
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from support.browser import chromium
 from support.npm import node_modules
 from support.pages import serving
-from support.programs import need
 from support.servers import wait_until
 
 KEY = "public-write-key"
-LOOPBACK_ONLY = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 POST = """async ([url, headers, body]) => {
     try {
         const reply = await fetch(url, { method: 'POST', headers, body: JSON.stringify(body) })
@@ -34,9 +27,8 @@ def site(folder):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = need("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -1,50 +1,95 @@
-const CHART_SECONDS = [60, 120, 300]; // the time axis widens as the page gathers points
+// Charts, drawn by Plotly. It is large, so it is fetched when the first chart is needed.
+import { element, fill } from "./dom.js";
+import { showText } from "./format.js";
+import { errorNote } from "./widgets.js";
 
-// `series` maps a colour's class to a key of the points. A null value leaves a gap.
-function drawChart(id, points, series, show) {
-  const now = points.at(-1).time;
-  const span = CHART_SECONDS.find((s) => s >= now - points[0].time) ?? CHART_SECONDS.at(-1);
-  const highest = Math.max(...points.flatMap((point) => Object.values(series).map((key) => point[key])));
-  const top = roundUp(highest || 1);
-  const svg = svgElement("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true });
-  for (const [colour, key] of Object.entries(series)) {
-    if (!points.some((point) => point[key])) continue;
-    const runs = [[]];
-    for (const point of points) {
-      if (point[key] === null) runs.push([]);
-      else runs.at(-1).push([100 - (100 * (now - point.time)) / span, 100 - (100 * point[key]) / top]);
-    }
-    for (const run of runs.filter((run) => run.length)) {
-      const line = `M${run[0]}L${run.join("L")}`;
-      svg.append(
-        svgElement("path", { class: `${colour} area`, d: `${line}V100H${run[0][0]}Z` }),
-        svgElement("path", { class: colour, d: line }),
-      );
-    }
+const PALETTE = ["one", "two", "three", "four", "five", "six"];
+const OPTIONS = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
+const LIBRARY = "assets/plotly.js";
+
+// All that the page lets through as markup or as a script's address. Plotly empties nodes with "".
+globalThis.trustedTypes?.createPolicy("default", {
+  createHTML: (html) => (html === "" ? html : null),
+  createScriptURL: (url) => (url === LIBRARY ? url : null),
+});
+
+let library = null;
+
+function loadLibrary() {
+  library ??= new Promise((onload, reject) => {
+    const onerror = () => {
+      library = null;
+      reject(new Error("The chart library could not be loaded."));
+    };
+    document.head.append(element("script", { src: LIBRARY, onload, onerror }));
+  });
+  return library;
+}
+
+// Draws into an element of the class "chart", or draws there again. The chart has:
+//   label   what it shows, for those who can't see it
+//   x       numbers, categories, or dates as "2027-01-04 17:05:09"
+//   series  a list of { name, y, colour }. A null in y is a gap. A colour, if any, is a name from style.css.
+//   kind    "line" (the default), "bar" or "scatter"
+//   xType   "date", "category" or "linear", unless it is to be guessed
+//   xRange, ySuffix, legend   optional
+export async function drawChart(node, chart) {
+  Object.assign(node, { chart, role: "img", ariaLabel: chart.label });
+  try {
+    await loadLibrary();
+  } catch (error) {
+    return fill(node, errorNote(error));
   }
-  const axis = element("div", "axis", element("span", "", `${span / 60} min ago`), element("span", "", "now"));
-  $(id).replaceChildren(element("div", "", show(top)), svg, axis);
+  if (node.chart !== chart || !node.checkVisibility()) return;
+  node.querySelector(".banner")?.remove();
+  await Plotly.react(node, tracesOf(chart), layoutOf(chart, node), OPTIONS);
 }
 
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 1.5, 2, 3, 5, 7.5, 10].find((step) => step * power >= value * 0.999);
+addEventListener("themechange", () => {
+  for (const node of document.querySelectorAll(".chart")) if (node.chart) drawChart(node, node.chart);
+});
+
+// Plotly reads tags, entities and templates in labels.
+const asLabel = (value) =>
+  typeof value === "string" ? showText(value).replace(/[&<>%$]/g, (sign) => `&#${sign.charCodeAt(0)};`) : value;
+
+function colourOf(name) {
+  const probe = document.body.appendChild(element("span"));
+  probe.style.color = `var(--${name})`;
+  const { color } = getComputedStyle(probe);
+  probe.remove();
+  return color;
 }
 
-function svgElement(tag, attributes) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
+function tracesOf({ x, series, kind = "line" }) {
+  return series.map(({ name, y, colour }, index) => {
+    const color = colourOf(colour ?? PALETTE[index % PALETTE.length]);
+    const trace = { name: asLabel(name), x: x.map(asLabel), y: y.map(asLabel), marker: { color } };
+    if (kind === "bar") return { ...trace, type: "bar" };
+    if (kind === "scatter") return { ...trace, mode: "markers" };
+    // A point between two gaps has no line to show it.
+    const size = y.map((_, at) => (y[at - 1] == null && y[at + 1] == null ? 5 : 0));
+    const marker = { color, size, opacity: 1, line: { width: 0 } };
+    return { ...trace, mode: size.some(Boolean) ? "lines+markers" : "lines", marker, line: { color, width: 2 } };
+  });
 }
 
-// Assumes that a bucket's requests are spread evenly over it, as Prometheus does.
-function quantile(buckets, share) {
-  let rank = share * buckets.reduce((total, [, count]) => total + count, 0);
-  let lower = 0;
-  for (const [upper, count] of buckets) {
-    if (count && rank <= count) return upper === null ? lower : lower + ((upper - lower) * rank) / count;
-    rank -= count;
-    lower = upper;
-  }
-  return null;
+function layoutOf({ series, xType, xRange, ySuffix, legend = series.length > 1 }, node) {
+  const [line, muted, text, card] = ["line", "muted", "text", "card"].map(colourOf);
+  const axis = { automargin: true, fixedrange: true, gridcolor: line, linecolor: line, zerolinecolor: line };
+  return {
+    width: node.clientWidth,
+    height: node.clientHeight,
+    margin: { l: 8, r: 8, t: 8, b: 8 },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    font: { family: "system-ui, sans-serif", size: 11, color: muted },
+    showlegend: legend,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hovermode: "x unified",
+    hoverlabel: { bgcolor: card, bordercolor: line, font: { color: text }, namelength: -1 },
+    dragmode: false,
+    xaxis: { ...axis, type: xType ?? "-", range: xRange, showgrid: false, showline: true },
+    yaxis: { ...axis, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.6~r" },
+  };
 }

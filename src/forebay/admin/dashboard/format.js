@@ -1,46 +1,61 @@
-// Text reaches the page only through these, as text nodes, and never as markup.
-const $ = (id) => document.getElementById(id);
+// Numbers and times as text. Times are in epoch seconds, and are shown in the viewer's zone.
 
-function element(tag, className, ...children) {
-  const node = Object.assign(document.createElement(tag), { className });
-  node.append(...children);
-  return node;
+export const showCount = (count) => count.toLocaleString("en");
+
+export const showCountOf = (count, noun) => `${showCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export function showRate(rate) {
+  if (rate == null) return "–";
+  return rate.toLocaleString("en", rate < 10 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 0 });
 }
 
-// These two leave what hasn't changed alone, so that it can be selected and copied.
-function setText(id, text) {
-  if ($(id).textContent !== text) $(id).textContent = text;
-}
-
-function setChildren(id, nodes) {
-  const parent = $(id);
-  while (parent.children.length > nodes.length) parent.lastChild.remove();
-  nodes.forEach((node, index) => {
-    const old = parent.children[index];
-    if (!old) parent.append(node);
-    else if (!old.isEqualNode(node)) old.replaceWith(node);
-  });
-}
-
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const showCount = (count) => count.toLocaleString("en");
-const showRate = (rate) => (rate === null ? "–" : compact.format(Math.round(rate * 10) / 10));
-
-function showSize(bytes) {
+export function showSize(bytes) {
   for (const [unit, scale] of [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]]) {
     if (bytes >= scale) return `${(bytes / scale).toFixed(1)} ${unit}`;
   }
-  return `${bytes} bytes`;
+  return showCountOf(bytes, "byte");
 }
 
-function showDuration(seconds) {
+export function showDuration(seconds) {
   for (const [unit, scale] of [["days", 86400], ["h", 3600], ["min", 60]]) {
     if (seconds >= 2 * scale) return `${Math.round(seconds / scale)} ${unit}`;
   }
   return `${Math.round(seconds)} s`;
 }
 
-function showLatency(seconds) {
-  if (seconds === null) return "–";
+export function showLatency(seconds) {
+  if (seconds == null) return "–";
   return seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`;
 }
+
+// 2027-01-04 17:05:09. `time` may also be an ISO 8601 text.
+export function showDateTime(time) {
+  const date = new Date(typeof time === "number" ? time * 1000 : time);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace("T", " ");
+}
+
+// 17:05:09, with the date unless it is today's.
+export const showTime = (time) => showDateTime(time).replace(showDateTime(Date.now() / 1000).slice(0, 11), "");
+
+// Control and direction characters could disguise the text around them.
+export const showText = (text) => text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, asEscape);
+
+const asEscape = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
+const MAX_INDENT = 20;
+
+// Indents JSON text without parsing it, which would round large numbers and drop repeated keys.
+export function showJson(text) {
+  let depth = 0;
+  const newLine = (step) => `\n${"  ".repeat(Math.max(0, Math.min((depth += step), MAX_INDENT)))}`;
+  const indent = (token) => {
+    if (token === "{" || token === "[") return token + newLine(1);
+    if (token === "}" || token === "]") return newLine(-1) + token;
+    if (token === ",") return token + newLine(0);
+    return token === ":" ? ": " : token.trim();
+  };
+  return showText(text.replace(JSON_TOKEN, indent));
+}
+
+export const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);

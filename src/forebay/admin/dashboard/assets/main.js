@@ -1,0 +1,56 @@
+// Asks for the status each second, and hands it to the banner and to the open view.
+import { hasSecret, requestJson } from "./api.js";
+import { byId, fill } from "./dom.js";
+import { showCountOf, showDuration, showTime } from "./format.js";
+import { showHealth, showSilence } from "./health.js";
+import { notify } from "./notices.js";
+import { address, showView } from "./router.js";
+import { noteAnswer, onSignIn, showSignIn, takeKeyFromLink } from "./sign-in.js";
+import "./theme.js";
+
+const POLL_MILLISECONDS = 1000;
+const PATIENCE_MILLISECONDS = 10_000;
+
+let status = null; // the latest
+let locked = false; // whether even the status needs a secret that we lack
+let turn = 0;
+
+async function poll() {
+  const ours = ++turn;
+  const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
+  const answer = await requestJson("status", { signal }).catch((error) => error);
+  if (ours !== turn) return;
+  setTimeout(() => ours === turn && !document.hidden && poll(), POLL_MILLISECONDS);
+  locked = answer.status === 401;
+  const silent = answer instanceof Error && !locked;
+  document.querySelector("main").classList.toggle("stale", silent);
+  if (locked) byId("health").hidden = true;
+  else if (silent) showSilence(answer, status);
+  else accept(answer);
+  draw();
+}
+
+function accept(latest) {
+  if (status && status.started_at !== latest.started_at) {
+    notify("restart", `The collector restarted at ${showTime(latest.started_at)}. Counts and history begin there.`);
+  }
+  status = latest;
+  noteAnswer();
+  showHealth(status);
+  const uptime = showDuration(status.time - status.started_at);
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const connections = showCountOf(status.connections, "connection");
+  fill(byId("about"), `Forebay ${status.version} on ${status.listen} · up ${uptime} · ${connections} · times in ${zone}`);
+}
+
+function draw() {
+  const withheld = status && address().private && !hasSecret();
+  showSignIn(locked ? "This collector asks for its admin token" : withheld ? "Events are private" : null);
+  showView(locked || withheld ? null : status);
+}
+
+onhashchange = () => (takeKeyFromLink() ? poll() : draw());
+document.onvisibilitychange = () => document.hidden || poll();
+onSignIn(poll);
+takeKeyFromLink();
+poll();

@@ -1,0 +1,67 @@
+// The overview's cards about where events come from, wait and go.
+import { element } from "../dom.js";
+import { showCount, showCountOf, showDuration, showSize, showText } from "../format.js";
+import { badge, card, table } from "../widgets.js";
+
+const SINK_STATES = {
+  ok: ["good", "Working"],
+  late: ["warn", "Behind"],
+  failing: ["bad", "Failing"],
+  stalled: ["bad", "No answer"],
+  unknown: ["warn", "Unknown"],
+};
+const MAX_STUCK_STREAMS = 10;
+
+export function sinksCard({ sinks }) {
+  const numbers = ["Delivered", "Backlog", "Oldest waiting"].map((title) => ({ title, number: true }));
+  return card("Sinks", table(["Sink", "State", ...numbers], Object.entries(sinks).flatMap(sinkRows)));
+}
+
+function sinkRows([name, sink]) {
+  const waiting = sink.backlog_events > 0;
+  const backlog = waiting ? `${showCount(sink.backlog_events)} (${showSize(sink.backlog_bytes)})` : "0";
+  const row = [
+    [element("b", name), " ", element("span.muted.location", sink.location)],
+    badge(...SINK_STATES[sink.state]),
+    showCount(sink.delivered_events),
+    sink.state === "unknown" ? (waiting ? `At least ${showCount(sink.backlog_events)}` : "Unknown") : backlog,
+    waiting && showDuration(sink.waited_seconds),
+  ];
+  return [row, ...sinkCauses(sink)];
+}
+
+function sinkCauses({ stuck_streams, advice, last_error }) {
+  const stuck = Object.entries(stuck_streams);
+  if (!stuck.length) return advice || last_error ? [causeRow(advice, last_error)] : [];
+  const rows = stuck.slice(0, MAX_STUCK_STREAMS).map(([stream, { backlog_events, error }]) =>
+    causeRow(`Stream ${stream} is stuck, with ${showCountOf(backlog_events, "event")} waiting.`, error),
+  );
+  const rest = stuck.length - rows.length;
+  return rest ? [...rows, causeRow(`And ${showCountOf(rest, "more stream")}.`)] : rows;
+}
+
+const causeRow = (text, error) =>
+  element("tr.cause", element("td", { colSpan: 5 }, element("div.bad", text, error && element("pre.muted", showText(error)))));
+
+export function sourcesCard({ sources, source_lag, source_missed }) {
+  const rows = Object.entries(sources).flatMap(([name, error]) => {
+    const state = error ? badge("bad", "Failing") : badge("good", "Reading");
+    const lag = error || !(name in source_lag) ? "Unknown" : showCount(source_lag[name]);
+    const row = [element("b", name), state, lag, showCount(source_missed[name] ?? 0)];
+    return error ? [row, causeRow(null, error)] : [row];
+  });
+  const numbers = ["Unread", "Expired unread"].map((title) => ({ title, number: true }));
+  return rows.length > 0 && card("Sources", table(["Source", "State", ...numbers], rows));
+}
+
+export function spoolCard({ spool: { used_bytes, limit_bytes, disk_free_bytes, seconds_until_full, full } }) {
+  const filling = seconds_until_full !== null;
+  const outlook = full ? "Full" : filling ? `Full in about ${showDuration(seconds_until_full)}` : "Not filling up";
+  const tone = full ? "bad" : filling ? "warn" : "good";
+  return card(
+    "Spool",
+    element("p.figures", element("span", element("b", showSize(used_bytes)), ` of ${showSize(limit_bytes)}`)),
+    element(`progress.${tone}`, { max: limit_bytes, value: used_bytes, ariaLabel: "Share of the spool in use" }),
+    element("p", element(`span.${tone}`, outlook), element("span.muted", ` · ${showSize(disk_free_bytes)} free on the disk`)),
+  );
+}
