@@ -17,6 +17,7 @@ from unittest import mock
 
 import deltalake
 
+from forebay.bucket import open_spool
 from forebay.delivery.worker.crew import Crew
 from forebay.lake.stores.base import open_store
 from forebay.pool import Pool
@@ -74,6 +75,7 @@ def standing_in(world, more=None):
             Pool: partial(SimulatedPool, machine),
             Crew: partial(SimulatedCrew, machine, world.disk, open_any_sink),
             open_sink: open_any_sink,
+            open_spool: lambda _: world.disk,
         },
     }
     for package, stand_ins in (more or {}).items():
