@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from forebay.lake.catalog import StreamTable
     from forebay.lake.stores.base import Store
 
-_SYNC_SECONDS = 1.0  # under load, newer events were not yet acknowledged when we asked
-
 lake_option = click.option(
     "--lake",
     envvar="FOREBAY_LAKE",
@@ -45,15 +43,12 @@ def flush(settings: Settings) -> None:
     if not os.path.isdir(settings.spool):  # saves a tenth of a quick query's time
         return
     from forebay.admin.client import flush_collector
+    from forebay.admin.lag import lagging_sinks
 
     began = time.time()
-    if not (report := flush_collector(settings.spool)):
-        return
-    for name, sink in report.sinks.items():
-        oldest = sink.oldest_undelivered
-        if oldest and (sink.last_error or oldest < began - _SYNC_SECONDS):
-            reason = sink.last_error or "it is still catching up"
-            warn(f"sink {name} lacks {sink.backlog_events} events that wait in the spool: {reason}")
+    if report := flush_collector(settings.spool):
+        for warning in lagging_sinks(report, began):
+            warn(warning)
 
 
 def open_tables(

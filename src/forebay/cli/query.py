@@ -40,7 +40,7 @@ def command(
     read from standard input.
     """
     from forebay.query.database import connect_to, open_database, plain_sql_errors
-    from forebay.query.lakes import open_lakes
+    from forebay.query.lakes import lost_layouts, open_lakes
     from forebay.query.results import VERBATIM_CSV, show
     from forebay.query.sql import without_ending
 
@@ -61,9 +61,6 @@ def command(
             sql = cleanup.enter_context(spark.answer(tables, sql, master, raw))
         else:
             database = cleanup.enter_context(connect_to(tables, sql, raw, main_lake))
-        for table in (table for table in tables if table.lost):
-            warn(
-                f"_forebay/layouts lacks the columns of some files of {table.name}: to see one "
-                f"that is missing, declare it under [streams.{table.name}.columns]"
-            )
+        for warning in lost_layouts(tables):
+            warn(warning)
         show(database, sql, VERBATIM_CSV if verbatim else output, sys.stdout)

@@ -28,7 +28,7 @@ from forebay.terminal import printable
 
 _REQUESTS_AT_ONCE = 32
 _SMALL_FILE_BYTES = 256 * KIB  # on average; opening one costs more than reading its ids
-_PROGRESS = "_progress"  # no stream's name starts so
+PROGRESS = "_progress"  # no stream's name starts so
 _UNKNOWN_TABLE = re.compile(r"(Table with name .* does not exist!)\s+Did you mean .*")
 
 
@@ -45,7 +45,18 @@ def connect_to(
     `lake` is the one whose progress the query may ask for.
     """
     database = open_database(tables)
-    if lake and sql and _PROGRESS in sql.lower():
+    add_views(database, tables, sql, raw, lake)
+    return database
+
+
+def add_views(
+    database: duckdb.DuckDBPyConnection,
+    tables: list[StreamTable],
+    sql: str | None,
+    raw: bool = False,
+    lake: str | None = None,
+) -> None:
+    if lake and sql and PROGRESS in sql.lower():
         add_progress(database, lake)  # first, or the query could not be planned to skip files
     scans = find_scans(database, tables, sql) if sql else {}
     trials = database.cursor()  # an error there leaves the query's transaction alone
@@ -55,7 +66,6 @@ def connect_to(
         columns = {column for scan in reads for column in scan.columns} if reads else None
         table.check_layouts(table.columns if columns is None else columns)
         create_view(database, table, files, raw, columns)
-    return database
 
 
 def _files(
@@ -89,7 +99,7 @@ def add_progress(database: duckdb.DuckDBPyConnection, lake: str) -> None:
     types |= {"delivered_before": "TIMESTAMPTZ", "stopped": "BOOLEAN", "updated_at": "TIMESTAMPTZ"}
     types |= {"retired": "BOOLEAN", "number": "BIGINT"}
     rows = f"from_json({reports}, '{msgspec.json.encode([types]).decode()}')"
-    database.execute(f"CREATE VIEW {_PROGRESS} AS SELECT unnest({rows}, recursive := true)")
+    database.execute(f"CREATE VIEW {PROGRESS} AS SELECT unnest({rows}, recursive := true)")
 
 
 def open_database(tables: list[StreamTable]) -> duckdb.DuckDBPyConnection:

@@ -63,6 +63,16 @@ def check_lake(url: str, streams: Iterable[str]) -> None:
         raise BadSettings(f"there is no lake at {store.url}: name the folder of its streams")
 
 
+def lost_layouts(tables: list[StreamTable]) -> list[str]:
+    """Warnings, once the tables' files are listed."""
+    return [
+        f"_forebay/layouts lacks the columns of some files of {table.name}: to see one "
+        f"that is missing, declare it under [streams.{table.name}.columns]"
+        for table in tables
+        if table.lost
+    ]
+
+
 def _give_options(settings: Settings, table: StreamTable) -> None:
     """Those of its sink, since a catalog may need a secret that the lake doesn't record."""
     for sink in settings.sinks.values():

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TextIO
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb.sqltypes import DuckDBPyType
 from rich.cells import cell_len
 
 from forebay.query.json_rows import json_object, json_value, on_one_line, with_rfc_3339
@@ -43,9 +44,13 @@ def show(database: DuckDBPyConnection, sql: str, output: str, out: TextIO) -> No
                 wait([running], timeout=0.05)
 
 
+def is_number(kind: DuckDBPyType) -> bool:
+    return kind.id.endswith(_NUMBER_TYPES)
+
+
 def _write_table(database: DuckDBPyConnection, result: DuckDBPyRelation, out: TextIO) -> None:
     """The first rows set the widths. A later, longer value is shown whole."""
-    right = [kind.id.endswith(_NUMBER_TYPES) and kind.id != "interval" for kind in result.types]
+    right = list(map(is_number, result.types))
     names = list(map(printable, result.columns))
     texts = ", ".join(f"coalesce(#{n}::VARCHAR, 'NULL')" for n in range(1, len(names) + 1))
     pages = (

@@ -1,0 +1,1 @@
+"""What the console reads from the lake, in a process of its own."""

@@ -1,0 +1,98 @@
+"""The tables and columns that the SQL view lists, with example queries for each."""
+
+from datetime import UTC, date, datetime, timedelta
+
+import duckdb
+import msgspec
+
+from forebay.config import Settings
+from forebay.config.streams import DEAD_LETTERS, EVENTS
+from forebay.lake.catalog import StreamTable
+from forebay.query.lakes import open_lakes
+from forebay.query.sql import quote_name
+from forebay.query.views import PARTITION_TYPES
+from forebay.rows.types import TYPES
+
+
+class Column(msgspec.Struct):
+    name: str
+    sql: str  # the name, in quotes if it needs them
+    type: str
+
+
+class Table(msgspec.Struct):
+    name: str
+    sql: str
+    is_empty: bool
+    columns: list[Column]
+    examples: dict[str, str]  # by title
+
+
+class _Names:
+    def __init__(self) -> None:
+        with duckdb.connect() as database:
+            sql = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+            self._reserved = {word for (word,) in database.execute(sql).fetchall()}
+
+    def quote(self, name: str) -> str:
+        is_plain = name.isascii() and name.isidentifier() and name.lower() not in self._reserved
+        return name if is_plain else quote_name(name)
+
+
+def list_tables(settings: Settings, warnings: list[str]) -> bytes:
+    """As JSON. Those with events come first."""
+    names = _Names()
+    found = open_lakes(settings, None, None, lambda _: None).tables
+    tables = [_describe(table, names) for table in found]
+    tables.sort(key=lambda t: (t.is_empty, t.name == DEAD_LETTERS, t.name != EVENTS, t.name))
+    return msgspec.json.encode({"tables": tables, "warnings": warnings})
+
+
+def _describe(table: StreamTable, names: _Names) -> Table:
+    types = {name: TYPES[kind].duckdb for name, kind in table.all_columns.items()} | PARTITION_TYPES
+    columns = [Column(name, names.quote(name), sql_type) for name, sql_type in types.items()]
+    day = _latest_day(table)
+    examples = _examples(table, names, day or datetime.now(UTC).date())
+    return Table(table.name, names.quote(table.name), day is None, columns, examples)
+
+
+def _latest_day(table: StreamTable) -> date | None:
+    """None if it has no files. A client's clock may have put some in the future."""
+    today = f"date={datetime.now(UTC).date()}"
+    latest: list[str] = []
+
+    def choose(folders: list[str]) -> list[str]:
+        latest[:] = sorted(folder for folder in folders if folder <= today)[-1:] or folders[:1]
+        return []
+
+    table.files(choose)
+    try:
+        return date.fromisoformat(latest[0].removeprefix("date=")) if latest else None
+    except ValueError:
+        return datetime.now(UTC).date()
+
+
+def _examples(table: StreamTable, names: _Names, day: date) -> dict[str, str]:
+    """Each reads two days, so that it is quick on a large lake too."""
+    since = max(day, date.min + timedelta(1)) - timedelta(1)
+    rows = f"FROM {names.quote(table.name)}\nWHERE date >= '{since}'"
+
+    def commonest(what: str) -> str:
+        return f"SELECT {what}, count(*) AS events\n{rows}\nGROUP BY ALL ORDER BY events DESC LIMIT 20"
+
+    hour = "date_trunc('hour', received_at) AS hour"
+    examples = {
+        "The latest events": f"SELECT *\n{rows}\nORDER BY received_at DESC LIMIT 100",
+        "Events by hour": f"SELECT {hour}, count(*) AS events\n{rows}\nGROUP BY 1 ORDER BY 1",
+        "Events by source": commonest("source"),
+        "The fields in data": "SELECT field, count(*) AS events FROM (\n"
+        f"SELECT unnest(json_keys(data)) AS field\n{rows}\n) GROUP BY ALL ORDER BY events DESC",
+    }
+    texts = [path for path, kind in table.columns.items() if kind in ("string", "label")]
+    numbers = [path for path, kind in table.columns.items() if kind in ("int64", "float64")]
+    for path in texts[:1]:
+        examples[f"Events by {path}"] = commonest(names.quote(path))
+    for path in numbers[:1]:
+        total = f"sum({names.quote(path)}) AS total"
+        examples[f"Total {path} by hour"] = f"SELECT {hour}, {total}\n{rows}\nGROUP BY 1 ORDER BY 1"
+    return examples
