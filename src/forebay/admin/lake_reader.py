@@ -9,8 +9,8 @@ from typing import Any
 
 from aiohttp import web
 
-from forebay.admin.collector import Collector
 from forebay.admin.lag import lagging_sinks
+from forebay.admin.routes import Context, Denied
 from forebay.errors import Failure
 from forebay.processes import ChildGone, Process
 from forebay.query.console import limits
@@ -20,9 +20,11 @@ _LOOK_SECONDS = 0.1
 
 
 class LakeReader:
-    def __init__(self, collector: Collector) -> None:
-        self._collector = collector
-        self._turns = asyncio.Semaphore(limits.RUNNING)
+    def __init__(self, context: Context, at_once: int = 1) -> None:
+        context.on_close(self.close)
+        self._collector = context.collector
+        self._most_jobs = at_once + limits.WAITING
+        self._turns = asyncio.Semaphore(at_once)
         self._jobs: set[asyncio.Task[Any]] = set()
         self._idle: dict[Process, asyncio.TimerHandle] = {}
 
@@ -40,8 +42,9 @@ class LakeReader:
 
         It is stopped if the request's client hangs up.
         """
-        if len(self._jobs) >= limits.RUNNING + limits.WAITING:
-            raise Failure(f"{len(self._jobs)} queries are running or waiting: try again soon")
+        if len(self._jobs) >= self._most_jobs:
+            message = f"{self._most_jobs} queries are running or waiting, which is the limit"
+            raise Denied(503, "overloaded", message)
         self._jobs.add(task := asyncio.create_task(self._run(job, arguments)))
         task.add_done_callback(self._jobs.discard)
         try:
@@ -51,7 +54,10 @@ class LakeReader:
             task.cancel()
         if not task.done() or task.cancelled():
             raise Failure("the query was cancelled")
-        return task.result()
+        try:
+            return task.result()
+        except limits.BadQuery as error:
+            raise Denied(400, "bad_query", str(error)) from None
 
     async def close(self) -> None:
         for task in self._jobs:

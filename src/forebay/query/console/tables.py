@@ -1,5 +1,7 @@
 """The tables and columns that the SQL view lists, with example queries for each."""
 
+import contextlib
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 
 import duckdb
@@ -7,7 +9,7 @@ import msgspec
 
 from forebay.config import Settings
 from forebay.config.streams import DEAD_LETTERS, EVENTS
-from forebay.lake.catalog import StreamTable
+from forebay.lake.catalog import StreamTable, day_folder
 from forebay.query.lakes import open_lakes
 from forebay.query.sql import quote_name
 from forebay.query.views import PARTITION_TYPES
@@ -31,8 +33,8 @@ class Table(msgspec.Struct):
 class _Names:
     def __init__(self) -> None:
         with duckdb.connect() as database:
-            sql = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
-            self._reserved = {word for (word,) in database.execute(sql).fetchall()}
+            words = database.execute("FROM duckdb_keywords()").fetchall()
+        self._reserved = {word for word, kind in words if kind != "unreserved"}
 
     def quote(self, name: str) -> str:
         is_plain = name.isascii() and name.isidentifier() and name.lower() not in self._reserved
@@ -58,18 +60,17 @@ def _describe(table: StreamTable, names: _Names) -> Table:
 
 def _latest_day(table: StreamTable) -> date | None:
     """None if it has no files. A client's clock may have put some in the future."""
-    today = f"date={datetime.now(UTC).date()}"
-    latest: list[str] = []
+    today = datetime.now(UTC).date()
 
-    def choose(folders: list[str]) -> list[str]:
-        latest[:] = sorted(folder for folder in folders if folder <= today)[-1:] or folders[:1]
-        return []
+    def latest(folders: Iterable[str]) -> list[str]:
+        return sorted(folder for folder in folders if folder <= f"date={today}")[-1:]
 
-    table.files(choose)
-    try:
-        return date.fromisoformat(latest[0].removeprefix("date=")) if latest else None
-    except ValueError:
-        return datetime.now(UTC).date()
+    if not (files := table.files(latest) or table.files()):
+        return None
+    for folder in latest(day_folder(path) for paths in files.values() for path in paths):
+        with contextlib.suppress(ValueError):
+            return date.fromisoformat(folder.removeprefix("date="))
+    return today
 
 
 def _examples(table: StreamTable, names: _Names, day: date) -> dict[str, str]:
@@ -78,16 +79,18 @@ def _examples(table: StreamTable, names: _Names, day: date) -> dict[str, str]:
     rows = f"FROM {names.quote(table.name)}\nWHERE date >= '{since}'"
 
     def commonest(what: str) -> str:
-        return f"SELECT {what}, count(*) AS events\n{rows}\nGROUP BY ALL ORDER BY events DESC LIMIT 20"
+        return f"SELECT {what}, count(*) AS events\n{rows}\nGROUP BY 1 ORDER BY 2 DESC LIMIT 20"
 
     hour = "date_trunc('hour', received_at) AS hour"
     examples = {
         "The latest events": f"SELECT *\n{rows}\nORDER BY received_at DESC LIMIT 100",
         "Events by hour": f"SELECT {hour}, count(*) AS events\n{rows}\nGROUP BY 1 ORDER BY 1",
-        "Events by source": commonest("source"),
+        "Events by token": commonest("source"),
         "The fields in data": "SELECT field, count(*) AS events FROM (\n"
         f"SELECT unnest(json_keys(data)) AS field\n{rows}\n) GROUP BY ALL ORDER BY events DESC",
     }
+    if table.name == DEAD_LETTERS:
+        examples["Dead letters by reason"] = commonest("data->>'reason' AS reason")
     texts = [path for path, kind in table.columns.items() if kind in ("string", "label")]
     numbers = [path for path, kind in table.columns.items() if kind in ("int64", "float64")]
     for path in texts[:1]:
