@@ -17,7 +17,7 @@ VERBATIM_CSV = "verbatim csv"
 _ROWS_AT_ONCE = 1000
 _WIDEST_PADDING = 60
 _TEXT_TYPES = ("varchar", "enum", "blob", "variant", "union")
-_NUMBER_TYPES = ("int", "float", "double", "decimal")
+_NUMBER_TYPES = ("int", "integer", "bignum", "float", "double", "decimal")
 # What a spreadsheet would run. A plain negative number is left alone.
 _FORMULA = r"'^(\s*[=+\-@]|[\t\r])'"
 _NUMBER = r"'-\d+(\.\d+)?([eE][+-]?\d+)?'"

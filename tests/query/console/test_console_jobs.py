@@ -8,6 +8,7 @@ import shutil
 from decimal import Decimal
 
 import duckdb
+import psutil
 import pytest
 
 from forebay.config import Settings
@@ -158,6 +159,7 @@ def test_the_locks_alone_refuse_other_files(settings, folder, monkeypatch):
     [uncounted] = folder.rglob("_uncounted.parquet")
     path = str(uncounted).replace("'", "''").replace("[", "[[]")
     with sandbox.connect(settings, "FROM events") as (database, _):
+        database.commit()
         for sql in [*FILES, f"FROM read_parquet('{path}')", "COPY events TO '{folder}/new.csv'"]:
             with pytest.raises(duckdb.Error, match="Permission Error"):
                 database.cursor().execute(sql.format(folder=folder)).fetchall()
@@ -178,7 +180,12 @@ def test_values_stay_exact_and_text_stays_text(settings):
     texts += ["{'a': [9007199254740993]}", "2025-07-01T12:00:00.000001Z"]
     answer = ask(settings, sql)
     assert answer["rows"] == [[*texts, "=1+é", None]]
-    assert [column["kind"] for column in answer["columns"]][2:6] == "number text text time".split()
+    assert [column["kind"] for column in answer["columns"]][2:6] == [
+        "number",
+        "text",
+        "text",
+        "time",
+    ]
 
     text = run(settings, "answers:download", sql, "csv").decode("utf-8-sig")
     header, row = csv.reader(io.StringIO(text))
@@ -211,13 +218,13 @@ def test_a_query_does_not_spill(settings, monkeypatch):
 
 
 def test_a_job_that_has_ended_keeps_no_file_from_upkeep(settings):
-    import psutil
-
     def held():
         return [f for f in psutil.Process().open_files() if settings.sinks["lake"].url in f.path]
 
     ask(settings, "FROM events")
-    failure = run_job("forebay.query.console.answers:answer", settings, "SELECT error(id) FROM events", [])
+    failure = run_job(
+        "forebay.query.console.answers:answer", settings, "SELECT error(id) FROM events", []
+    )
     gc.collect()
     assert isinstance(failure, limits.BadQuery)
     assert not held()

@@ -32,9 +32,9 @@ def connect(settings: Settings, sql: str) -> Iterator[tuple[duckdb.DuckDBPyConne
     """Views that are good for this one SELECT, and warnings about its answer."""
     warnings: list[str] = []
     lake, tables = open_lakes(settings, None, sql, warnings.append)
-    with _as_bad_query():
+    with as_bad_query():
         _rehearse(sql, lake, tables)
-        with _open_limited(tables) as database:
+        with open_limited(tables) as database:
             add_views(database, tables, sql, lake=lake)
             lock(database, (url for table in tables for url in table.listed))
             yield database, [*warnings, *lost_layouts(tables)]
@@ -56,7 +56,7 @@ def _rehearse(sql: str, lake: str, tables: list[StreamTable]) -> None:
     The real database is locked only once the query's plan has chosen the files, and planning alone
     would open a file that the query names.
     """
-    with _open_limited([]) as database:
+    with open_limited([]) as database:
         lock(database, [])
         check_query(database, sql, [PROGRESS, *(table.name for table in tables)])
         if PROGRESS in sql.lower():
@@ -66,7 +66,7 @@ def _rehearse(sql: str, lake: str, tables: list[StreamTable]) -> None:
         database.execute(f"DESCRIBE FROM (\n{sql}\n)").fetchall()
 
 
-def _open_limited(tables: list[StreamTable]) -> duckdb.DuckDBPyConnection:
+def open_limited(tables: list[StreamTable]) -> duckdb.DuckDBPyConnection:
     """It never spills: that would compete with the spool's disk, and leave events behind."""
     database = open_database(tables)
     database.execute(
@@ -77,7 +77,7 @@ def _open_limited(tables: list[StreamTable]) -> duckdb.DuckDBPyConnection:
 
 
 @contextlib.contextmanager
-def _as_bad_query() -> Iterator[None]:
+def as_bad_query() -> Iterator[None]:
     try:
         with plain_sql_errors():
             yield
