@@ -20,6 +20,7 @@ class Reason(StrEnum):
     NO_ROOM = auto()
     UNAVAILABLE = auto()
     UNREACHABLE = auto()
+    NO_ANSWER = auto()
     OTHER = auto()
 
 

@@ -57,9 +57,12 @@ class Notes(Struct):
 
 
 def describe(stream: str, kind: str, path: str, count: int, example: str | None) -> str:
-    """For the log and the status. Takes a kind that has WORDS."""
-    what, remedy = WORDS[kind]
+    """For the log. Takes a kind that has WORDS."""
+    return f"{what_happened(stream, kind, path, count, example)} {WORDS[kind][1]}"
+
+
+def what_happened(stream: str, kind: str, path: str, count: int, example: str | None = None) -> str:
     plural = "s" * (count != 1)
     subject = f"value{plural} of {path}" if path else f"event{plural}"
     such_as = f" (such as {example})" if example else ""
-    return f"Stream {stream}: {count:,} {subject}{such_as} {what}. {remedy}"
+    return f"Stream {stream}: {count:,} {subject}{such_as} {WORDS[kind][0]}."

@@ -45,6 +45,19 @@ class Counts(Struct, kw_only=True):
     refusals: Annotated[dict[str, int], Metric("refusals_total", "Requests refused.", "reason")] = (
         field(default_factory=Counter)
     )
+    refused_lookups: Annotated[
+        dict[str, int],
+        Metric("refused_lookups_total", "Refusals of a GET, HEAD or OPTIONS.", "reason"),
+    ] = field(default_factory=Counter)
+    events_by_token: Annotated[
+        dict[str, int], Metric("token_events_total", "Events stored, by their source.", "token")
+    ] = field(default_factory=Counter)
+    refusals_by_token: Annotated[
+        dict[str, int], Metric("token_refusals_total", "Requests refused, by token.", "token")
+    ] = field(default_factory=Counter)
+    refusals_by_stream: Annotated[
+        dict[str, int], Metric("stream_refusals_total", "Requests refused, by stream.", "stream")
+    ] = field(default_factory=Counter)
     duplicates: Annotated[int, Metric("duplicates_total", "Events dropped as repeats.")] = 0
     dropped: Annotated[
         dict[str, int], Metric("dropped_events_total", "Events that a rule dropped.", "stream")
@@ -66,6 +79,22 @@ class Counts(Struct, kw_only=True):
     workers: Annotated[int, Metric("delivery_workers", "Worker processes of delivery.")] = 0
 
 
+class Refused(Struct):
+    """The requests of one client that were refused for one reason. It holds no secret."""
+
+    time: float  # of the latest, in epoch seconds
+    first_time: float
+    count: int
+    status: int
+    code: str
+    message: str  # the latest
+    stream: str | None = None
+    token: str | None = None  # its name
+    address: str | None = None
+    user_agent: str | None = None
+    version: str | None = None  # as the body gives it
+
+
 class IntakeReport(Counts):
     """One intake process: totals since its start, and its state now."""
 
@@ -74,6 +103,7 @@ class IntakeReport(Counts):
     reply_seconds: float = 0.0
     unready: str | None = None  # why events can't be accepted now
     source_errors: dict[str, str | None] = {}  # by source name
+    refused: list[Refused] = []  # since the last report
 
 
 class StuckStream(Struct):
@@ -82,6 +112,13 @@ class StuckStream(Struct):
     error: str
     reason: Reason
     backlog_events: int
+
+
+class Hang(Struct):
+    """Calls to a sink that neither end nor fail."""
+
+    seconds: float  # since the first began
+    streams: dict[str, int]  # that they write, each with its backlog
 
 
 class Note(Struct):
@@ -111,6 +148,7 @@ class SinkReport(Struct):
     reason: Reason | None = None  # the kind of the last error
     http_status: int | None = None  # that the store answered with it
     stuck_streams: dict[str, StuckStream] = {}
+    hang: Hang | None = None
     refused_in_a_row: dict[str, int] = {}  # by stream: dead letters since the sink last took one
     notes: list[Note] = []  # `counts`, in detail
     progress: int = 0  # grows while a batch gets further than any earlier try of it

@@ -2,7 +2,7 @@
 
 from forebay.admin import client
 from forebay.admin.contact import read_contact
-from support.admin import admin, metrics, status
+from support.admin import admin, key, metrics, status
 from support.collector import forebay
 from support.servers import wait_until
 
@@ -24,21 +24,27 @@ def test_misfits_name_their_field_and_an_example_until_a_reload_mends_them(serve
     odd = [{"n": "<b>seven\x1b"}, {"at": "yesterday"}, {"seen": "2026-06-01 10:00:00"}]
     collector.post("/events", [good | change for change in odd])
     client.flush_collector(collector.spool)
-    found, shown = status(collector), forebay("status", cwd=tmp_path).stdout
+    found = admin(collector, "/status", key(collector)).json
+    shown = forebay("status", cwd=tmp_path).stdout
     assert (found["state"], len(found["problems"])) == ("degraded", 3)
     for told in (
-        'Stream events: 1 value of n (such as "<b>seven\\u001b") didn\'t fit',
-        'Stream events: 1 value of at (such as "yesterday") held no usable time',
-        'Stream events: 1 value of seen (such as "2026-06-01 10:00:00") had no offset',
+        "Stream events: 1 value of n didn't fit",
+        'null. The latest was "<b>seven\\u001b".',
+        "Stream events: 1 value of at held no usable time",
+        "Stream events: 1 value of seen had no offset",
     ):
         assert told in shown and told in "".join(found["problems"])
     series = "forebay_field_notes_total{field=n,kind=column_misfits,sink=lake,stream=events}"
     assert metrics(collector)[series] == 1
-    assert b"seven" not in admin(collector, "/metrics").body
+    for path in "/metrics", "/status", "/history":
+        assert b"seven" not in admin(collector, path).body
 
+    told = found["problems"]
     collector.children("delivery")[0].kill()
     wait_until(lambda: "starting another" in collector.log)
-    wait_until(lambda: status(collector)["problems"] == found["problems"], "the same problems")
+    wait_until(lambda: admin(collector, "/status", key(collector)).json["problems"] == told)
+    client.release_spool(collector.spool)  # after an erasure
+    assert b"seven" not in admin(collector, "/status", key(collector)).body
     (tmp_path / "forebay.toml").write_text(CONFIG + 'time_zone = "UTC"')
     client.reload(read_contact(collector.spool))
     assert status(collector)["state"] == "healthy"

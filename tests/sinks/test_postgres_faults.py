@@ -104,7 +104,7 @@ def test_a_sink_that_refuses_every_event_of_a_stream_is_a_problem(postgres, url,
         collector.post("/events", events)
         collector.post("/events/logs", {})
         flush_collector(collector.spool)
-        return status(collector)["problems"]
+        return [f["what"] for f in status(collector)["findings"] if f["kind"] != "dead_letters"]
 
     assert problems_after({}, {}) == []
     [problem] = problems_after({}, {}, {})

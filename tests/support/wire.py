@@ -11,6 +11,7 @@ from forebay.config import load_settings
 from forebay.intake.http.connection import Connection
 from forebay.intake.http.router import Router
 from forebay.intake.http.server import HttpServer
+from forebay.intake.refused import RefusedTable
 from forebay.reports import IntakeReport
 from support.collector import read_replies
 
@@ -49,11 +50,12 @@ class Intake:
     def __init__(self, settings=_settings):
         self.stored = []  # submissions
         self._unsynced = []
+        self.refused = RefusedTable()
         self.server = HttpServer(self.router(settings))
 
     def router(self, settings):
         inlets = dict.fromkeys(settings.streams, self._add)
-        return Router(settings, inlets, lambda: None, IntakeReport())
+        return Router(settings, inlets, lambda: None, IntakeReport(), refused=self.refused)
 
     def _add(self, submission, waiter, more=()):
         self.stored += [submission, *more]

@@ -8,7 +8,7 @@ from msgspec import Struct
 from prometheus_client import core, generate_latest
 from prometheus_client.registry import Collector
 
-from forebay.admin.status import ProcessStatus, SinkStatus, SpoolStatus, Status
+from forebay.admin.status import ProcessStatus, SinkStatus, SpoolStatus, Status, gravest
 from forebay.reports import Metric, metrics_of
 
 _Sample = tuple[Sequence[object], float]  # the labels' values, and the number
@@ -52,6 +52,14 @@ def _declared(
 def _derived(status: Status) -> Iterator[core.Metric]:
     sinks = status.sinks.items()
     yield _family(Metric("build_info", "The version."), ["version"], [([status.version], 1)])
+    yield _family(
+        Metric("healthy", "Whether the state is healthy."), [], [([], status.state == "healthy")]
+    )
+    yield _family(
+        Metric("problem", "What the judgement of health has found."),
+        ["kind", "subject", "severity"],
+        (([*key, finding.severity], 1) for key, finding in gravest(status.findings).items()),
+    )
     yield _family(
         Metric("abandoned_ledgers", "Collectors that are gone, and whose work nobody finishes."),
         [],

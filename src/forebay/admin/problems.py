@@ -1,12 +1,10 @@
 """Says what is wrong, and what to do about it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from forebay.admin.status import SinkStatus, Status
+from forebay.admin.status import Finding, SinkStatus, Status
 from forebay.config.values import show_duration
 from forebay.errors import Reason
-from forebay.notes import WORDS, describe
-from forebay.reports import Note
 
 MAX_LAG_MESSAGES = 100_000
 _NEARLY_FULL = 0.8
@@ -22,63 +20,84 @@ ADVICE = {
     Reason.NO_ROOM: "The destination is out of room. Free some.",
     Reason.UNAVAILABLE: "The destination is busy or down. Delivery goes on once it recovers.",
     Reason.UNREACHABLE: "The destination can't be reached. Check that it is up, and its address.",
+    Reason.NO_ANSWER: "Check the destination and any proxy. Delivery goes on once it answers.",
     Reason.OTHER: "Delivery tries again until the cause is gone.",
 }
 
 
-def problems(status: Status, delivery_error: str | None) -> Iterator[str]:
-    """Those that the status shows by itself, the gravest first."""
+def problems(status: Status, delivery_error: str | None) -> Iterator[Finding]:
+    """Those that the status shows by itself."""
     if lost := status.spool.lost_events:
-        yield (
-            f"At least {lost:,} acknowledged events were lost to damage in the spool. What is left "
-            "of them is in its folder `damaged`: see the runbook."
-        )
+        what = f"At least {lost:,} acknowledged events were lost to damage in the spool."
+        remedy = "What is left of them is in its folder `damaged`: see the runbook."
+        yield Finding("spool_damaged", "", "critical", what, remedy)
     for process in status.processes:
         if not process.answering:
-            yield f"The {process.name} process is starting, or does not answer."
+            what = f"The {process.name} process is starting, or does not answer."
+            remedy = "One that stays frozen for a minute is replaced. If that recurs, see the log."
+            yield Finding("process_down", process.name, "critical", what, remedy)
     if delivery_error:
-        yield f"Delivery is held up: {delivery_error}."
+        what = f"Delivery is held up: {delivery_error}."
+        yield Finding("delivery_held_up", "", "critical", what, "Check the spool's disk or bucket.")
     for name, sink in status.sinks.items():
         yield from _of_sink(name, sink)
     for name, error in status.sources.items():
         if error:
-            yield f"Source {name} is failing: {error}."
+            what, remedy = f"Source {name} is failing: {error}.", "It is tried again by itself."
+            yield Finding("source_failing", name, "warning", what, remedy)
         if (lag := status.source_lag.get(name, 0)) > MAX_LAG_MESSAGES:
-            yield f"Source {name} is {lag:,} messages behind."
+            what = f"Source {name} is {lag:,} messages behind."
+            yield Finding("source_behind", name, "warning", what, "Add partitions and collectors.")
     for ledger in status.fleet:
+        what = f"The events of {ledger.id} on {ledger.host} wait in the spool"
         if ledger.error:
-            yield f"The events of {ledger.id} on {ledger.host} wait in the spool: {ledger.error}."
+            what, remedy = f"{what}: {ledger.error}.", "See the runbook on a stuck takeover."
+            yield Finding("takeover_stuck", ledger.id, "warning", what, remedy)
+        elif ledger.state == "abandoned":
+            yield Finding("takeover_stuck", ledger.id, "notice", f"{what} for a takeover.")
     spool = status.spool
-    if status.ready and spool.used_bytes > _NEARLY_FULL * spool.limit_bytes:
-        yield f"The spool is {spool.used_bytes / spool.limit_bytes:.0%} full."
+    if spool.used_bytes > _NEARLY_FULL * spool.limit_bytes:
+        what = f"The spool is {spool.used_bytes / spool.limit_bytes:.0%} full."
+        remedy = "Get the sink with the backlog going, or restart with a higher --max-spool."
+        yield Finding("spool_filling", "", "warning", what, remedy)
 
 
-def _of_sink(name: str, sink: SinkStatus) -> Iterator[str]:
+def _of_sink(name: str, sink: SinkStatus) -> Iterator[Finding]:
     for stream, count in sink.refused_in_a_row.items():
         if count >= _MANY_REFUSED:
-            yield (
+            what = (
                 f"Sink {name} has refused the last {count:,} events of the stream {stream}, which "
-                "are now dead letters. Correct the rule that their reason names, and replay them."
+                "are now dead letters."
             )
+            remedy = "Correct the rule that their reason names, and replay them."
+            yield Finding("sink_refusing", name, "warning", what, remedy)
     if sink.state == "late":
-        yield f"Sink {name} is {show_duration(sink.waited_seconds)} behind."
-    elif sink.state == "failing" and not sink.stuck_streams:
-        yield f"Sink {name} is failing, and its events wait in the spool. {sink.advice}"
-    elif sink.state == "failing":
+        what = f"Sink {name} is {show_duration(sink.waited_seconds)} behind."
+        remedy = "If it doesn't catch up, raise --max-workers or add collectors."
+        yield Finding("sink_late", name, "warning", what, remedy)
+    if sink.state == "unknown":
+        return
+    if sink.hang:
+        which = f" for {_streams(list(sink.hang.streams))}" if sink.hang.streams else ""
+        silence = show_duration(sink.hang.seconds)
+        what = f"Sink {name} has not answered in {silence}{which}. The events wait in the spool."
+        yield Finding("sink_stalled", name, "warning", what, ADVICE[Reason.NO_ANSWER])
+    if sink.state == "failing":
+        failing = {
+            s: t.reason for s, t in sink.stuck_streams.items() if t.reason != Reason.NO_ANSWER
+        }
+        if not failing:
+            what = f"Sink {name} is failing, and its events wait in the spool."
+            yield Finding("sink_failing", name, "warning", what, sink.advice or "")
         for reason, advice in ADVICE.items():
-            if streams := [s for s, stuck in sink.stuck_streams.items() if stuck.reason == reason]:
-                which = f"the stream{'s' * (len(streams) > 1)} {name_some(streams)}"
-                yield f"Sink {name} is failing for {which}. The events wait in the spool. {advice}"
+            if streams := [stream for stream in failing if failing[stream] == reason]:
+                what = f"Sink {name} is failing for {_streams(streams)}."
+                what += " The events wait in the spool."
+                yield Finding("sink_failing", name, "warning", what, advice)
 
 
-def of_notes(notes: Iterable[Note]) -> Iterator[str]:
-    """Sinks that take the same stream make the same notes, and each is told once."""
-    by_count = sorted((note for note in notes if note.kind in WORDS), key=lambda n: n.count)
-    distinct = {(note.stream, note.kind, note.path): note for note in by_count}
-    for note in sorted(distinct.values(), key=lambda note: -note.count)[:_MAX_NAMED]:
-        yield describe(note.stream, note.kind, note.path, note.count, note.example)
-    if len(distinct) > _MAX_NAMED:
-        yield f"{len(distinct) - _MAX_NAMED:,} more fields have such values: see status --json."
+def _streams(names: list[str]) -> str:
+    return f"the stream{'s' * (len(names) > 1)} {name_some(names)}"
 
 
 def name_some(names: list[str]) -> str:

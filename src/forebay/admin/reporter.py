@@ -25,11 +25,18 @@ Report = TypeVar("Report", bound=Struct)
 class Reporter(Generic[Report]):
     """One child. What a process counted after its last report dies with it."""
 
-    def __init__(self, child: Child, carry: Callable[[Report, Report], Report]) -> None:
+    def __init__(
+        self,
+        child: Child,
+        carry: Callable[[Report, Report], Report],
+        hear: Callable[[Report], None] = lambda report: None,
+    ) -> None:
+        """`hear` is called once with each report."""
         self.child = child
         self.report: Report | None = None
         self.current = False  # whether the last question has its answer
         self._carry = carry
+        self._hear = hear
         self._of_ended: Report | None = None
         self._author: Process | None = None
         self._asking: asyncio.Task[None] | None = None
@@ -52,9 +59,15 @@ class Reporter(Generic[Report]):
             seconds = max(seconds, self._asked_at + _SLOW_ANSWER_SECONDS - time.monotonic())
         await asyncio.wait([self._asking], timeout=seconds)
 
+    def amend(self, change: Callable[[Report], Report]) -> None:
+        """Changes what is kept, also of the processes that have ended."""
+        self.report = self.report and change(self.report)
+        self._of_ended = self._of_ended and change(self._of_ended)
+
     async def _ask(self, process: Process) -> None:
         with contextlib.suppress(Failure):
             report = await process.call("report")
+            self._hear(report)
             if process is not self._author:
                 self._of_ended, self._author = self.report, process
             self.report = self._carry(self._of_ended, report) if self._of_ended else report

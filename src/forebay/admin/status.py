@@ -1,10 +1,69 @@
 """What `/status` answers. Totals count from the collector's start; times are epoch seconds."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
-from forebay.reports import Counts, LedgerStatus, Metric, SinkReport, UpkeepStatus
+from forebay.reports import Counts, LedgerStatus, Metric, Refused, SinkReport, UpkeepStatus
+
+Severity = Literal["critical", "warning", "notice"]  # a notice leaves the state healthy
+Kind = Literal[
+    "not_ready",
+    "spool_damaged",
+    "spool_filling",
+    "process_down",
+    "delivery_held_up",
+    "sink_failing",
+    "sink_stalled",
+    "sink_late",
+    "sink_refusing",
+    "source_failing",
+    "source_behind",
+    "source_missed",
+    "takeover_stuck",
+    "upkeep_failing",
+    "refusals",
+    "token_refused",
+    "dead_letters",
+    "misfits",
+]
+
+
+class Finding(Struct):
+    """One part of the judgement of health. Of its texts, only `example` may come from an event."""
+
+    kind: Kind
+    subject: str  # the name of a sink, stream, source, process, token or ledger, or ""
+    severity: Severity
+    what: str
+    remedy: str = ""
+    example: str | None = None  # a value, as JSON
+    since: float = 0.0
+
+    def __str__(self) -> str:
+        example = self.example and f"The latest was {self.example}."
+        return " ".join(filter(None, [self.what, example, self.remedy]))
+
+
+def sentences(findings: Iterable[Finding]) -> list[str]:
+    return [str(finding) for finding in findings if finding.severity != "notice"]
+
+
+def gravest(findings: list[Finding]) -> dict[tuple[Kind, str], Finding]:
+    """One for each kind and subject. Takes them in the status's order."""
+    return {(finding.kind, finding.subject): finding for finding in reversed(findings)}
+
+
+class Sending(Struct):
+    """How to send an event to this collector."""
+
+    url: str  # from its own machine
+    any_host: bool  # it listens on all of that machine's addresses
+    tls: bool
+    token_required: bool
+    tokens: list[str]  # the names of those that may send to `path`
+    path: str
 
 
 class SpoolStatus(Struct):
@@ -18,7 +77,7 @@ class SpoolStatus(Struct):
 
 
 class SinkStatus(SinkReport, kw_only=True):
-    state: Literal["ok", "late", "failing", "unknown"]  # unknown while delivery is silent
+    state: Literal["ok", "late", "stalled", "failing", "unknown"]  # unknown if delivery is silent
     waited_seconds: Annotated[
         float, Metric("sink_oldest_undelivered_age_seconds", "How long the oldest has waited.")
     ]
@@ -34,7 +93,8 @@ class ProcessStatus(Struct):
 
 class Status(Counts, kw_only=True):
     state: Literal["healthy", "degraded", "refusing"]
-    problems: list[str]
+    problems: list[str]  # the findings that are more than notices, as text
+    findings: list[Finding] = []  # the gravest first
     ready: Annotated[bool, Metric("ready", "Whether events are accepted now.")]
     version: str
     listen: str
@@ -46,5 +106,8 @@ class Status(Counts, kw_only=True):
     sinks: dict[str, SinkStatus]
     sources: dict[str, str | None]  # each one's error
     processes: list[ProcessStatus]
+    sending: Sending
+    recent_refusals: list[Refused] = []  # newest first
+    private_shown: bool = True  # whether examples, addresses and all messages are there
     upkeep: UpkeepStatus = field(default_factory=UpkeepStatus)
     fleet: list[LedgerStatus] = []

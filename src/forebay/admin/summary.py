@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from forebay.admin.problems import name_some
 from forebay.admin.status import SinkStatus, Status
 from forebay.config.values import show_duration, show_size
+from forebay.intake.refused import fair_choice
 from forebay.notes import ERASURES, FILTERED
+from forebay.reports import Refused
+
+_SHOWN_REFUSALS = 5
 
 
 def summary(status: Status) -> Iterator[tuple[str, str]]:
@@ -13,7 +17,16 @@ def summary(status: Status) -> Iterator[tuple[str, str]]:
     yield "listening", f"{status.listen} for {uptime}, {status.connections:,} connections"
     yield "requests", f"{status.requests:,}"
     yield "events", _total(status.events)
+    if any(status.events_by_token):
+        yield (
+            "by token",
+            _total({name or "no token": n for name, n in status.events_by_token.items()}),
+        )
     yield "refused", _total(status.refusals)
+    for row in fair_choice(status.recent_refusals, _SHOWN_REFUSALS):
+        yield from (("", line) for line in _of_refused(row, status.time))
+    if (hidden := len(status.recent_refusals) - _SHOWN_REFUSALS) > 0:
+        yield "", f"--json has {hidden} more"
     yield "duplicates", f"{status.duplicates:,}"
     if status.dropped:
         yield "dropped", _total(status.dropped)
@@ -41,6 +54,15 @@ def summary(status: Status) -> Iterator[tuple[str, str]]:
         yield from _of_upkeep(status)
 
 
+def _of_refused(row: Refused, now: float) -> Iterator[str]:
+    times = f", {row.count:,} times" if row.count > 1 else ""
+    yield f"{show_duration(now - row.time)} ago{times}: {row.status} {row.code}: {row.message}"
+    known = {"from": row.address, "token": row.token, "stream": row.stream}
+    known |= {"client": row.user_agent, "version": row.version}
+    if who := ", ".join(f"{label} {text}" for label, text in known.items() if text):
+        yield f"  {who}"
+
+
 def _of_upkeep(status: Status) -> Iterator[tuple[str, str]]:
     upkeep, state = status.upkeep, str(status.upkeep.state)
     if upkeep.state == "off":
@@ -56,7 +78,8 @@ def _of_upkeep(status: Status) -> Iterator[tuple[str, str]]:
 
 def _of_sink(sink: SinkStatus) -> Iterator[str]:
     if sink.state == "unknown":
-        yield "unknown, until the delivery process answers"
+        waiting = f", about {sink.backlog_events:,} waiting" if sink.backlog_events else ""
+        yield f"unknown, until the delivery process answers{waiting}"
         return
     oldest = f", the oldest for {show_duration(sink.waited_seconds)}"
     waiting = f"{sink.backlog_events:,} waiting{oldest if sink.backlog_events else ''}"

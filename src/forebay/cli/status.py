@@ -21,8 +21,9 @@ def command(contact: Contact, as_json: bool) -> None:
         click.echo(printable_json(msgspec.json.encode(status).decode()))
         return
     click.secho(f"Forebay is {status.state}", fg=_COLOURS[status.state], bold=True)
-    for problem in status.problems:
-        click.echo(f"  {printable(problem)}")
+    for finding in status.findings:
+        note = "Note: " if finding.severity == "notice" else ""
+        click.echo(f"  {note}{printable(str(finding))}")
     click.echo()
     for label, text in summary(status):
         click.echo(f"{label:<14}{printable(text)}")

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from forebay.config import Settings
+from forebay.delivery.hangs import Hangs
 from forebay.delivery.jobs import Job, Result, as_failure
 from forebay.delivery.outlet import Outlet
 from forebay.delivery.planner import Planner
@@ -70,6 +71,7 @@ class Feeder:
         self._jobs: dict[Future[dict[str, Result]], Job] = {}
         self._check: Future[None] | None = None
         self._checked = False
+        self._hangs = Hangs()
         self._troubles: dict[str, _Trouble] = {}  # by stream
         self._resting: set[str] = set()  # have recovered, and wait for a try of the `_untried`
         self._untried: set[str] = set()
@@ -94,7 +96,7 @@ class Feeder:
         while self._has_room() and (new := self._planner.next_batch(flush_through, held)):
             self._write(new, new.streams, more_to_cut=more_to_cut, is_new=True)
         if not (self._checked or self._troubles or self.busy):
-            self._check = self._submit(self.outlet.side_pool, self.outlet.sink.check)
+            self._start_check()
 
     def retry_now(self) -> None:
         for trouble in self._troubles.values():
@@ -148,6 +150,7 @@ class Feeder:
                 for stream, t in self._troubles.items()
                 if stream in backlog
             },
+            hang=self._hangs.look(progress, backlog),
             refused_in_a_row=dict(self._totals.refused_in_a_row),
             notes=self._totals.notes(),
             progress=progress,
@@ -172,7 +175,7 @@ class Feeder:
         if self.busy and not self.outlet.sink.concurrent:
             return
         if stream == _CHECK:
-            self._check = self._submit(self.outlet.side_pool, self.outlet.sink.check)
+            self._start_check()
             return
         [batch] = [batch for batch in begun if batch.name == trouble.plan]
         streams = [s for s in self._unwritten(batch) if s in self._troubles]
@@ -196,8 +199,13 @@ class Feeder:
         recipients = {s: self._ledger.cursors.recipient(self.name, s) for s in events}
         job = Job(self.name, plan, events, recipients, spans, size, is_retry, is_behind, is_new)
         pool = self.outlet.side_pool if is_retry else self.outlet.pool
-        self._jobs[self._submit(pool, self.outlet.write, job)] = job
+        self._jobs[future := self._submit(pool, self.outlet.write, job)] = job
+        self._hangs.watch(future, events, size)
         self._last_start = time.monotonic()
+
+    def _start_check(self) -> None:
+        self._check = self._submit(self.outlet.side_pool, self.outlet.sink.check)
+        self._hangs.watch(self._check)
 
     def _submit(self, pool: Executor, call: Callable[..., Any], *arguments: object) -> Future[Any]:
         future = pool.submit(call, *arguments)

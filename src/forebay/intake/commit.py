@@ -15,9 +15,11 @@ from operator import attrgetter
 from queue import SimpleQueue
 from typing import NamedTuple
 
+from forebay.config.streams import DEAD_LETTERS
 from forebay.config.values import KIB, MIB
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.submission import Submission, Waiter
+from forebay.intake.refused import count_under
 from forebay.processes.calls import crash
 from forebay.reports import REPLY_SECONDS_BUCKETS, IntakeReport
 from forebay.spool.base import Lane, OutcomeUnknown
@@ -43,7 +45,7 @@ DISK_STALLED = Refusal("disk_stalled", "the spool's disk is slow to sync")
 class Sealed(NamedTuple):
     payload: bytes
     waiters: list[Waiter]
-    events: list[tuple[str, int]]  # a stream and a count for each group
+    events: list[tuple[str, str | None, int]]  # a stream, a source and a count for each group
     weight: int
     opened: float
 
@@ -146,7 +148,7 @@ class GroupCommit:
 
     def _seal(self) -> None:
         groups = [_merge(parts) for parts in self._groups.values()]
-        events = [(group.stream, group.count) for group in groups]
+        events = [(group.stream, group.source, group.count) for group in groups]
         payload = self._writer.encode(groups)
         weight = len(payload) + _WAITER_BYTES * len(self._waiters)
         self._sealed.append(Sealed(payload, self._waiters, events, weight, self._opened))
@@ -232,8 +234,10 @@ class GroupCommit:
         report.reply_buckets[bisect_left(REPLY_SECONDS_BUCKETS, seconds)] += requests
         report.reply_seconds += seconds * requests
         report.spooled_bytes += HEADER.size + len(frame.payload)
-        for stream, count in frame.events:
+        for stream, source, count in frame.events:
             report.events[stream] += count
+            if stream != DEAD_LETTERS:
+                count_under(report.events_by_token, source, count)
 
 
 def refuse(frames: list[Sealed], refusal: Refusal | None) -> None:

@@ -14,9 +14,11 @@ from forebay.errors import Failure
 from forebay.intake.commit import GroupCommit
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.submission import Inlet
+from forebay.intake.http.refusal_log import take_masked
 from forebay.intake.http.router import Router
 from forebay.intake.http.server import HttpServer
 from forebay.intake.http.tls import Handshakes, load_certificate
+from forebay.intake.refused import RefusedTable
 from forebay.intake.rules import discard_rules, start_rules
 from forebay.reports import IntakeReport
 from forebay.spool.disk import Disk
@@ -65,6 +67,7 @@ class Intake:
         self._rates_file = rates_file
         self._straggler_seconds = min(_STRAGGLER_SECONDS, settings.shutdown_timeout / 5)
         self._report = IntakeReport()
+        self._refused = RefusedTable()
         self._commit = _open_commit(settings, self._report)
         self._handshakes = Handshakes() if settings.certificate else None
         self._turned_away: Refusal | None = _STARTING
@@ -97,6 +100,7 @@ class Intake:
         refusal = self._unready()
         self._report.connections = len(self._http.connections)
         self._report.unready = refusal.message if refusal else None
+        self._report.refused = take_masked(self._refused)
         return self._report
 
     async def turn_unready(self) -> None:
@@ -189,7 +193,9 @@ class Intake:
                 entries[name] = routes.Routes(settings, name, rules)
         inlets: dict[str, Inlet] = dict.fromkeys(settings.streams, self._commit.add)
         inlets |= {name: partial(entry.add, self._commit) for name, entry in entries.items()}
-        router = Router(settings, inlets, self._unready, self._report, self._rates_file)
+        router = Router(
+            settings, inlets, self._unready, self._report, self._rates_file, self._refused
+        )
         readers = {}
         for name, source in settings.sources.items():
             from forebay.intake.sources.reader import Reader

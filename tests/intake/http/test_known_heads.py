@@ -11,8 +11,8 @@ from forebay.intake import protocols
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.single import parse_single
 from forebay.intake.http import heads
-from forebay.intake.http.heads import headers_in
 from forebay.intake.http.parser import RequestReader
+from forebay.intake.http.refusal_log import user_agent
 from forebay.intake.protocols.base import Protocol, Route
 from support.wire import Intake, in_a_loop, post
 
@@ -77,7 +77,7 @@ async def test_no_head_is_recognised_that_the_parser_reads_otherwise(monkeypatch
         if head := known.same(text) or known.similar(text):
             recognised += 1
             expected = parsed(server, text, b"x" * head.length)
-            agent = head.user_agent or headers_in(text).get(b"user-agent")
+            agent = user_agent(head.user_agent, text) or None
             assert expected, text
             assert head.handler is expected.handler, text
             assert replace(head, user_agent=agent or b"") == replace(

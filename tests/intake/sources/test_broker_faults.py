@@ -108,7 +108,8 @@ def test_expired_kafka_messages_are_counted_once_and_the_rest_are_read(kafka, re
     wait_until(lambda: metrics(collector).get(MISSED) == 5, seconds=20)
     found = status(collector)
     assert found["state"] == "degraded"
-    assert found["problems"] == ["Source feed missed 5 messages, which its broker had removed."]
+    [finding] = found["findings"]
+    assert finding["what"] == "Source feed missed 5 messages, which its broker had removed."
     collector.stop()
     assert collector.log.count("removed up to 5 messages") == 1
     assert numbers(collector.events()) == [0, 1, 7, 8, 9]
@@ -148,7 +149,8 @@ def test_lag_is_what_the_spool_has_no_room_for(kind, request, read, tmp_path):
     assert ("source", f"feed: failing, {400 - stored} behind") in summary(found)
     assert "messages behind" not in "".join(found.problems)
     found.source_lag["feed"] += 100_000
-    assert f"Source feed is {100_400 - stored:,} messages behind." in problems(found, None)
+    told = [finding.what for finding in problems(found, None)]
+    assert f"Source feed is {100_400 - stored:,} messages behind." in told
     (tmp_path / "lake").unlink()
     flush_collector(collector.spool)  # sooner than its next try
     wait_until(lambda: metrics(collector).get(LAG) == 0, seconds=20)

@@ -16,9 +16,10 @@ def routes(context: Context) -> list[Route]:
         return json_reply(await collector.delivery.call("flush", FLUSH_SECONDS))
 
     async def release(request: web.Request) -> web.Response:
-        """Lets go of what may hold an erased value: the open segments, and notes' examples."""
+        """Lets go of what may hold an erased value: the open segments, examples and addresses."""
         closing = (intake.call("close_segment") for intake in collector.intakes)
         await asyncio.gather(*closing, collector.delivery.call("forget_examples"))
+        await context.monitor.forget_private()
         return json_reply({})
 
     async def reload(request: web.Request) -> web.Response:

@@ -2,12 +2,14 @@
 
 from aiohttp import web
 
-from forebay.admin.routes import Access, Context, Route, json_reply
+from forebay.admin.public import public
+from forebay.admin.routes import Access, Context, Route, json_reply, sees_events
 
 
 def routes(context: Context) -> list[Route]:
     async def status(request: web.Request) -> web.Response:
-        return json_reply(await context.monitor.status())
+        whole = await context.monitor.status()
+        return json_reply(whole if sees_events(request) else public(whole))
 
     async def metrics(request: web.Request) -> web.Response:
         from forebay.admin.metrics import render  # a collector that nobody scrapes never loads it

@@ -17,9 +17,16 @@ _LOT_SECONDS = 0.002
 _BURST_SECONDS = 1.0
 
 
+class OverRate(Refusal):
+    def __init__(self, token: str) -> None:
+        super().__init__("rate_limited", "this token is over its requests a second")
+        self.token = token
+
+
 class Rate:
     def __init__(self, file: int, token: str, per_second: float) -> None:
         self._file = file
+        self._token = token
         # The place follows the token through a reload, and a new rate starts afresh.
         self._offset = zlib.crc32(f"{token} {per_second}".encode()) * _SPENT_UNTIL.size
         self._lot = max(1, int(min(per_second, 1e9) * _LOT_SECONDS))
@@ -30,7 +37,7 @@ class Rate:
 
     def charge(self) -> None:
         if not self.allows():
-            raise Refusal("rate_limited", "this token is over its requests a second")
+            raise OverRate(self._token)
 
     def allows(self) -> bool:
         if not self._permits and not self._take_lot():

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+from collections.abc import Sequence
 from urllib.parse import parse_qs
 
 from forebay.config import Settings
@@ -64,7 +65,7 @@ class Tokens:
             raise Refusal("token_missing", "the token is missing")
         return name
 
-    def name_of(self, secrets: list[str]) -> str | None:
+    def name_of(self, secrets: Sequence[str]) -> str | None:
         """The last that is known counts."""
         for secret in reversed(secrets):
             if secret in self._owners:

@@ -20,7 +20,7 @@ from forebay.config.values import KIB
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.http.fairness import FairShare
 from forebay.intake.http.handlers import Handler
-from forebay.intake.http.heads import KnownHeads, headers_in
+from forebay.intake.http.heads import KnownHeads
 from forebay.intake.http.memory import MemoryBudget
 from forebay.intake.http.parser import REQUEST_BYTES, Head, RequestReader, Resolver
 from forebay.intake.http.replies import CONTINUE, END_OF_HEAD, as_last
@@ -85,8 +85,7 @@ class Exchange(Struct, gc=False):
             self.reply = cached or handler.stored(self.accepted, self.dead_letters)
             self.connection.send_replies()
         else:
-            agent = self.head.user_agent or headers_in(self.head_text).get(b"user-agent")
-            self.answer(self.head.handler.refused(refusal, agent))
+            self.answer(self.head.handler.refused(refusal, self))
 
     def answer(self, reply: bytes) -> None:
         if self.head.wants_no_body:

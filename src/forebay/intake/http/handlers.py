@@ -18,10 +18,10 @@ from forebay.intake.events.salvage import is_marked
 from forebay.intake.events.submission import Inlet, Submission, Waiter
 from forebay.intake.http.encodings import decompress
 from forebay.intake.http.reading import BodyReader, RequestHeaders
-from forebay.intake.http.refusal_log import RefusalLog, RefusedBody
+from forebay.intake.http.refusal_log import Intent, RefusalLog, RefusedBody
 from forebay.intake.http.replies import DATE, refusal_headers, render, status_of
 from forebay.intake.protocols.base import Replies
-from forebay.reports import IntakeReport
+from forebay.intake.request.recorder import Sender
 
 CHEAP_BYTES = 64 * KIB  # of a body that takes no Python call for each event
 STRANGER_SECONDS = 0.03  # of CPU, to decompress a body before its token is known
@@ -42,7 +42,6 @@ class Request(Waiter, typing.Protocol):
 class Handler:
     """Answers with an error; subclasses do more."""
 
-    report: IntakeReport
     log: RefusalLog
     max_body: int
     cheap_bytes: int = CHEAP_BYTES  # a larger body may take long, and waits for its turn
@@ -51,8 +50,8 @@ class Handler:
     replies: Replies = field(default_factory=Replies)
     drops_refused: bool = False
     wanted_headers: tuple[str, ...] = ()
-    is_recorded: bool = False  # its stream keeps something of the head
-    secrets: list[str] = field(default_factory=list, repr=False)
+    is_recorded: bool = False  # its stream, or the record of refusals, needs the head's lines
+    intent: Intent = field(default_factory=Intent, repr=False)
     cached: dict[int, bytes] = field(default_factory=dict)  # this second's replies, by `accepted`
 
     def receive(self, body: bytes, request: Request) -> None:
@@ -68,12 +67,11 @@ class Handler:
             self.cached[accepted] = reply
         return reply
 
-    def refused(self, refusal: Refusal, user_agent: bytes | None = None) -> bytes:
+    def refused(self, refusal: Refusal, sender: Sender) -> bytes:
         if refusal.code == HANDSHAKE:
             return render(200, refusal.message.encode(), self.headers)
         status = status_of(refusal, self.drops_refused)
-        self.report.refusals[refusal.code] += 1
-        self.log.note(status, refusal, user_agent, self.secrets)
+        self.log.note(status, refusal, self.intent, sender)
         body, headers = self.replies.refused(refusal), self.headers + refusal_headers(status)
         return render(status, body, headers, self.replies.content_type)
 
@@ -161,7 +159,7 @@ class EventsHandler(Handler):
                 if rate := tokens.rates.get(name):
                     rate.charge()
                 return name
-        if secrets or self.secrets:
+        if secrets or self.intent.secrets:
             raise RefusedBody(Refusal("token_wrong", "the token is wrong"), body)
         where = f"the headers, and from the body's first and last {FAR_BYTES // KIB} KiB"
         raise RefusedBody(Refusal("token_missing", f"the token is missing from {where}"), body)

@@ -40,7 +40,6 @@ _DECIDING = b"|".join(
 
 _cut_incidental = re.compile(rb"\r\n(?!(?:%b):)%b:%b" % (_DECIDING, _NAME, _VALUE)).sub
 _split_at_key = re.compile(rb"\r\n(?i:idempotency-key):[\t ]*+(%b)" % _VALUE).split
-_find_headers = re.compile(rb"\r\n(%b):[\t ]*+(%b)" % (_NAME, _VALUE)).findall
 _split_at_length = re.compile(rb"\r\n(?i:content-length): ([1-9][0-9]{0,3})(?![^\r])").split
 _is_well_formed = re.compile(rb"[A-Z]++ [!-~]++ HTTP/1\.[01](?:\r\n%b:%b)*" % (_NAME, _VALUE))
 
@@ -94,7 +93,7 @@ class KnownHeads:
         self._until_layout = self._between_layouts = _FIRST_LAYOUT_AFTER
 
     def similar(self, text: bytes) -> Head | None:
-        """What the parser would make of `text`, less the user agent. See `headers_in`."""
+        """What the parser would make of `text`, less the user agent."""
         if len(text) > MAX_HEAD_BYTES // 2:
             return None
         key = None
@@ -157,8 +156,3 @@ class KnownHeads:
             self._layouts[lines] = [_layout_of(text), *self._layouts.get(lines, ())][:_LAYOUTS]
             self._between_layouts = min(2 * self._between_layouts, _LAST_LAYOUTS_AFTER)
         self._until_layout = self._between_layouts
-
-
-def headers_in(text: bytes) -> dict[bytes, bytes]:
-    """Of a head that was recognised, by their names in lower case."""
-    return {name.lower(): value for name, value in _find_headers(text)}

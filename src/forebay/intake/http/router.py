@@ -21,10 +21,11 @@ from forebay.intake.http.cors import Origins, preflight_headers
 from forebay.intake.http.encodings import content_encoding
 from forebay.intake.http.handlers import CHEAP_BYTES, EventsHandler, Handler, PageHandler
 from forebay.intake.http.reading import BodyReader
-from forebay.intake.http.refusal_log import RefusalLog
+from forebay.intake.http.refusal_log import Intent, RefusalLog
 from forebay.intake.http.replies import KEEP_ALIVE
 from forebay.intake.protocols import all_routes
 from forebay.intake.protocols.base import Headers, Page, Protocol, Replies, Route
+from forebay.intake.refused import RefusedTable
 from forebay.intake.request.recorder import recorded_headers, recorders
 from forebay.reports import IntakeReport
 from forebay.rows.redact import Redactor
@@ -56,11 +57,11 @@ class Router:
         unready: Callable[[], Refusal | None],
         report: IntakeReport,
         rates_file: int | None = None,
+        refused: RefusedTable | None = None,
     ) -> None:
         self._settings = settings
         self._inlets = inlets
         self._unready = unready
-        self._report = report
         self._tokens = Tokens(settings, rates_file)
         self._origins = Origins(settings.origins)
         self._routes = all_routes(settings) | {"/healthz": _HEALTH, "/readyz": _HEALTH}
@@ -77,7 +78,8 @@ class Router:
             name: hiding_secret(settings, name) if stream.redact else None
             for name, stream in settings.streams.items()
         }
-        self._log = RefusalLog(self._tokens)
+        self._log = RefusalLog(settings, self._tokens, report, refused or RefusedTable())
+        self._has_proxies = bool(settings.trusted_proxies)
         self.max_body = int(settings.max_body)
         self._recorders = recorders(settings, self._tokens.scrubbers.values())
         self.wanted_headers = recorded_headers(settings) | frozenset(
@@ -90,15 +92,17 @@ class Router:
 
     def resolve(self, method: str, target: str, headers: Headers) -> Handler:
         # What even a refusal needs, as far as it is known.
-        common: dict[str, Any] = {"report": self._report, "log": self._log}
+        common: dict[str, Any] = {"log": self._log, "is_recorded": self._has_proxies}
         common |= {"max_body": self.max_body, "headers": b""}
         # An HTTP/1.0 client that asks for keep-alive must be told that it has it.
         if "keep-alive" in headers.get("connection", "").lower():
             common["headers"] = KEEP_ALIVE
         try:
             path, query = _split(target)
-            common["secrets"] = offered_secrets(headers.get("authorization", ""), query)
+            secrets = offered_secrets(headers.get("authorization", ""), query)
             route = self._find(path)
+            stream = route.stream if isinstance(route, Route) else None
+            common["intent"] = Intent(tuple(secrets), stream, method in ("GET", "HEAD", "OPTIONS"))
             if isinstance(route, Route):
                 protocol = _protocol(route, headers)
                 common |= {"replies": protocol.replies, "drops_refused": protocol.drops_refused}
@@ -133,7 +137,7 @@ class Router:
     def _events_handler(
         self, stream: str, protocol: Protocol, headers: Headers, query: str, common: dict[str, Any]
     ) -> EventsHandler:
-        settings, tokens, secrets = self._settings, self._tokens, common["secrets"]
+        settings, tokens, secrets = self._settings, self._tokens, list(common["intent"].secrets)
         uses_tokens = tokens.guard(stream) and not protocol.authenticate
         body_has_token = uses_tokens and protocol.secret_in_body and not tokens.name_of(secrets)
         source = tokens.admit(secrets, stream) if uses_tokens and not body_has_token else None
@@ -161,13 +165,13 @@ class Router:
         if recorder := self._recorders.get(stream):
             has_clock = protocol.has_sent_at and any(one.reads_call_times for one in reached)
             inlet = recorder.before(inlet, query, has_clock, reader.redactor)
+            common["is_recorded"] = True
         return EventsHandler(
             **common,
             cheap_bytes=CHEAP_BYTES if quick else offload.TRIVIAL_BYTES,
             wanted_headers=protocol.wanted_headers,
             reader=reader,
             inlet=inlet,
-            is_recorded=bool(recorder),
             source=source,
             rate=tokens.rates.get(source),
             encoding=content_encoding(headers.get("content-encoding", "")),

@@ -49,7 +49,8 @@ class Sender(Waiter, typing.Protocol):
 def recorded_headers(settings: Settings) -> frozenset[bytes]:
     entries = [entry for stream in settings.streams.values() for entry in stream.request]
     names = [name.lower().encode() for name in fields.named(entries, fields.HEADER).values()]
-    return frozenset([*names, FORWARDED_FOR, USER_AGENT] if entries else [])
+    names += [FORWARDED_FOR, USER_AGENT] if entries else []
+    return frozenset([*names, FORWARDED_FOR] if settings.trusted_proxies else names)
 
 
 def recorders(settings: Settings, scrubbers: Collection[Scrubber]) -> dict[str, "Recorder"]:
@@ -83,7 +84,9 @@ class Recorder:
         ]
         if (agents := AgentReader(entries, self._texts)).fields:
             readers.insert(0, (USER_AGENT, agents.read))
-        self._headers = [(_finder(n), KnownPieces(read, *_KNOWN_TEXTS)) for n, read in readers]
+        self._headers = [
+            (header_finder(name), KnownPieces(read, *_KNOWN_TEXTS)) for name, read in readers
+        ]
 
     def before(self, inlet: Inlet, query: str, has_clock: bool, redactor: Redactor | None) -> Inlet:
         """An inlet for one request target. Its waiters must be Senders.
@@ -95,7 +98,7 @@ class Recorder:
         of_query = self._query_piece(query)
         has_address, headers = bool(self._addresses.fields), self._headers
         known_peer, known_client = self._known_peer, self._known_client
-        find_forwarded = _finder(FORWARDED_FOR)
+        find_forwarded = header_finder(FORWARDED_FOR)
 
         def record(events: Submission, sender: Sender, more: Iterable[Submission] = ()) -> None:
             head, pieces = sender.head_text or sender.head.lines, ""
@@ -128,5 +131,5 @@ class Recorder:
         )
 
 
-def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
+def header_finder(name: bytes) -> Callable[[bytes], list[bytes]]:
     return re.compile(rb"\n(?i:%b):[\t ]*+([^\r]*+)" % re.escape(name)).findall
