@@ -1,6 +1,6 @@
 // Requests to the collector. They carry the secret: the key from the link, or the admin token.
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, { code, message }) {
     super(message);
     Object.assign(this, { status, code });
@@ -24,10 +24,7 @@ export async function request(path, { query, json, ...options } = {}) {
   const secret = sessionStorage.secret;
   let reply = await send(url, options, secret);
   if (reply.status === 401 && secret) {
-    if (secret === sessionStorage.secret) {
-      delete sessionStorage.secret;
-      secretEvents.dispatchEvent(new Event("refused"));
-    }
+    await forgetIfWrong(secret, options.signal);
     reply = await send(url, options, sessionStorage.secret); // it may need none
   }
   if (reply.ok) return reply;
@@ -36,6 +33,13 @@ export async function request(path, { query, json, ...options } = {}) {
 }
 
 export const requestJson = async (path, options) => (await request(path, options)).json();
+
+async function forgetIfWrong(secret, signal) {
+  const access = await (await send("access", { signal }, secret)).json();
+  if (access.secret !== "wrong" || secret !== sessionStorage.secret) return;
+  delete sessionStorage.secret;
+  secretEvents.dispatchEvent(new CustomEvent("refused", { detail: access }));
+}
 
 async function send(url, options, secret) {
   try {

@@ -4,7 +4,7 @@ import { showText } from "./format.js";
 import { errorNote } from "./widgets.js";
 
 const PALETTE = ["one", "two", "three", "four", "five", "six"];
-const OPTIONS = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "autosize" };
+const OPTIONS = { displayModeBar: false, showTips: false };
 const LIBRARY = "assets/plotly.js";
 
 // All that the page lets through as markup or as a script's address. Plotly empties nodes with "".
@@ -40,9 +40,23 @@ export async function drawChart(node, chart) {
   } catch (error) {
     return fill(node, errorNote(error));
   }
-  if (node.chart !== chart || !node.checkVisibility()) return;
+  sizes.observe(node);
+  if (node.chart !== chart || !node.clientWidth) return;
   node.querySelector(".banner")?.remove();
   await Plotly.react(node, tracesOf(chart), layoutOf(chart, node), OPTIONS);
+}
+
+// This also draws a chart that was hidden when its turn came.
+const sizes = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (!target.isConnected) discard(target);
+    else if (target.layout?.width !== target.clientWidth) drawChart(target, target.chart);
+  }
+});
+
+function discard(node) {
+  sizes.unobserve(node);
+  Plotly.purge(node);
 }
 
 addEventListener("themechange", () => {

@@ -18,18 +18,20 @@ export function element(selector, ...children) {
 }
 
 // Replaces the children, and touches only what differs, so that focus and selection last.
-// A node that stays keeps its handlers: let them depend only on its attributes.
+// A node that stays keeps its handlers. One with the same data-key as before stays as it is.
 export function fill(parent, ...children) {
   const nodes = asNodes(children);
   while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
   nodes.forEach((node, index) => {
     const old = parent.childNodes[index];
     if (!old) parent.append(node);
-    else if (old.isEqualNode(node)) return;
+    else if (old.isEqualNode(node) || haveOneKey(old, node)) return;
     else if (canRefill(old, node)) fill(old, [...node.childNodes]);
     else old.replaceWith(node);
   });
 }
+
+const haveOneKey = (old, node) => old.dataset?.key !== undefined && old.dataset.key === node.dataset?.key;
 
 const canRefill = (old, node) =>
   old instanceof Element && !node.onclick && old.cloneNode().isEqualNode(node.cloneNode());

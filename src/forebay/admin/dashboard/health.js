@@ -12,15 +12,16 @@ const MAX_UNFOLDED = 3;
 // Where to learn more, by the kind of a finding.
 const LINKS = {
   refusals: () => viewLink("See who is refused", "streams"),
+  token_refused: () => viewLink("See who is refused", "streams"),
   dead_letters: () => viewLink("See the dead letters", "dead-letters"),
   sink_refusing: () => viewLink("See the dead letters", "dead-letters"),
   misfits: (stream) => viewLink("See the fields", "fields", stream && { stream }),
 };
 
-export function showHealth({ state, problems, findings = [] }) {
+export function showHealth({ state, findings }) {
   const [tone, headline] = STATES[state];
   const critical = findings.some(({ severity }) => severity === "critical");
-  showBanner(critical ? "bad" : tone, headline, problems);
+  showBanner(critical ? "bad" : tone, headline, findings.map(reasonOf));
 }
 
 export function showSilence(error, lastStatus) {

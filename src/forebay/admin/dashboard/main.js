@@ -5,10 +5,11 @@ import { showCountOf, showDuration, showTime } from "./format.js";
 import { showHealth, showSilence } from "./health.js";
 import { notify } from "./notices.js";
 import { address, showView } from "./router.js";
-import { noteAnswer, onSignIn, showSignIn, takeKeyFromLink } from "./sign-in.js";
+import { hideSignIn, noteAnswer, onSignIn, showSignIn, takeKeyFromLink } from "./sign-in.js";
 import "./theme.js";
 
 const POLL_MILLISECONDS = 1000;
+const HIDDEN_POLL_MILLISECONDS = 15_000; // the title of a hidden tab still warns
 const PATIENCE_MILLISECONDS = 10_000;
 
 let status = null; // the latest
@@ -20,8 +21,8 @@ async function poll() {
   const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
   const answer = await requestJson("status", { signal }).catch((error) => error);
   if (ours !== turn) return;
-  setTimeout(() => ours === turn && !document.hidden && poll(), POLL_MILLISECONDS);
-  locked = answer.status === 401;
+  setTimeout(() => ours === turn && poll(), document.hidden ? HIDDEN_POLL_MILLISECONDS : POLL_MILLISECONDS);
+  locked = answer.status === 401 || answer.code === "token_not_set";
   const silent = answer instanceof Error && !locked;
   document.querySelector("main").classList.toggle("stale", silent);
   if (locked) byId("health").hidden = true;
@@ -45,7 +46,8 @@ function accept(latest) {
 
 function draw() {
   const withheld = status && address().private && !hasSecret();
-  showSignIn(locked ? "This collector asks for its admin token" : withheld ? "Events are private" : null);
+  if (locked || withheld) showSignIn(locked ? "This console is private" : "Events are private");
+  else hideSignIn();
   showView(locked || withheld ? null : status);
 }
 

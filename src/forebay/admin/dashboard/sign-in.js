@@ -1,15 +1,16 @@
 // Takes the secret from the link or from the form, and says what became of it.
-import { hasSecret, secretEvents, setSecret } from "./api.js";
+import { hasSecret, requestJson, secretEvents, setSecret } from "./api.js";
 import { byId, fill } from "./dom.js";
 import { notify, withdraw } from "./notices.js";
 
-const form = byId("sign-in");
-let untried = null; // where a secret came from that the collector has yet to accept
+const form = byId("token-form");
+let untried = null; // "link" or "form", for a secret that the collector has yet to accept
 
-secretEvents.addEventListener("refused", () => {
+secretEvents.addEventListener("refused", ({ detail: access }) => {
   if (untried === "form") fill(byId("token-error"), "That token is wrong.");
   else if (untried === "link") notify("secret", "The key in that link is out of date, or is another collector's.");
-  else notify("secret", "The collector's key or admin token has changed, so this page has forgotten the old one.");
+  else if (access.admin_token) notify("secret", "The collector's admin token or key has changed.");
+  else notify("secret", "The collector now has no admin token, and no longer needs or knows this page's secret.");
   untried = null;
 });
 
@@ -42,10 +43,16 @@ export function noteAnswer() {
   if (hasSecret()) untried = null;
 }
 
-// With no title, it hides the form.
-export function showSignIn(title) {
-  const appears = title && form.hidden;
-  form.hidden = !title;
+export function hideSignIn() {
+  byId("sign-in").hidden = form.hidden = true;
+}
+
+export async function showSignIn(title) {
+  byId("sign-in").hidden = false;
   fill(byId("sign-in-title"), title);
+  const access = await requestJson("access").catch(() => null); // the banner tells of silence
+  if (!access || byId("sign-in").hidden) return;
+  const appears = form.hidden && access.admin_token;
+  form.hidden = !access.admin_token;
   if (appears && document.activeElement === document.body) byId("token").focus();
 }

@@ -35,14 +35,12 @@ export function copyButton(text, label = "Copy") {
     setTimeout(() => fill(node, label), COPIED_MILLISECONDS);
   });
   node.ariaLive = "polite";
+  if (typeof text === "string") node.dataset.key = text;
   return node;
 }
 
 // Lines to paste into a terminal or a file.
-export function snippet(text) {
-  const code = element("pre", text);
-  return element("div.snippet", { "data-text": text }, code, copyButton(text));
-}
+export const snippet = (text) => element("div.snippet", element("pre", text), copyButton(text));
 
 // navigator.clipboard is missing over plain HTTP, which is how a private network reaches us.
 function copy(text) {

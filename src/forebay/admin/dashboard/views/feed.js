@@ -20,12 +20,14 @@ export function follow(stream, { onOpen, onLines, onError }) {
       const timer = setTimeout(() => silence.abort(), SILENCE_MILLISECONDS);
       const { done, value } = await reader.read().catch(() => ({ done: true }));
       clearTimeout(timer);
-      if (done || signal.aborted) throw new Error("The connection to the collector was lost.");
+      if (done || signal.aborted) throw new Error("the connection to the collector was lost");
       if (!chunks) onOpen();
       const lines = value.split("\n");
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop();
-      onLines(lines.filter(Boolean));
+      const failure = lines.find((line) => line.startsWith('{"error":'));
+      onLines(lines.filter((line) => line && line !== failure));
+      if (failure) throw new Error(JSON.parse(failure).error);
     }
   }
 

@@ -18,6 +18,7 @@ export default function live(root) {
   let [open, paused] = [false, false];
   let stopFeed = null;
   let connected = false;
+  let heardAt = 0;
   let endGap = null; // while events go unseen
 
   function chooseStream() {
@@ -33,7 +34,7 @@ export default function live(root) {
   function beginGap(cause) {
     if (!connected) return;
     connected = false;
-    const since = showTime(Date.now() / 1000);
+    const since = showTime(heardAt);
     const mark = list.addGap(`Events since ${since} are not shown: ${cause}.`);
     endGap = () => fill(mark, `Events from ${since} to ${showTime(Date.now() / 1000)} are not shown: ${cause}.`);
   }
@@ -45,10 +46,13 @@ export default function live(root) {
       fill(problem);
       fill(state, badge("good", "Live"));
     },
-    onLines: (lines) => list.add(lines),
+    onLines(lines) {
+      heardAt = Date.now() / 1000;
+      list.add(lines);
+    },
     onError(error) {
       beginGap("the connection was lost");
-      fill(problem, errorNote(error));
+      fill(problem, errorNote({ message: `No events can be shown: ${error.message}` }));
       fill(state, badge("bad", "Trying again"));
     },
   };

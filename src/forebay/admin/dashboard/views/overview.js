@@ -1,7 +1,19 @@
-// The on-call's view.
+// The on-call's view: what happens now, what happened, and when.
 import { element, fill } from "../dom.js";
 import { sinksCard, sourcesCard, spoolCard } from "./delivery.js";
+import { firstEventCard, hasHadEvents } from "./first-event.js";
+import { History } from "./history.js";
 
 export default function overview(root) {
-  return { update: (status) => fill(root, sourcesCard(status), element("div.beside", sinksCard(status), spoolCard(status))) };
+  const history = new History();
+  const [help, delivery] = [element("div.view"), element("div.view")];
+  root.append(help, delivery, history.node);
+  return {
+    show: (parameters) => history.choose(parameters.get("last")),
+    update(status) {
+      fill(help, !hasHadEvents(status) && firstEventCard("Send your first event", status));
+      fill(delivery, sourcesCard(status), element("div.beside", sinksCard(status), spoolCard(status)));
+      history.update(status);
+    },
+  };
 }

@@ -1,0 +1,73 @@
+// Who sends what, and who is refused and why.
+import { element, fill } from "../dom.js";
+import { showCount, showText, showTime, sum } from "../format.js";
+import { badge, card, table, viewLink } from "../widgets.js";
+import { firstEventCard } from "./first-event.js";
+
+const numbers = (...titles) => titles.map((title) => ({ title, number: true }));
+const unknown = (text) => element("span.muted", text);
+const countCell = (count = 0, tone = "") => element(`span.${count ? tone : "muted"}`, showCount(count));
+
+export default function streams(root) {
+  return {
+    update: (status) =>
+      fill(
+        root,
+        element("div.columns", streamsCard(status), tokensCard(status)),
+        refusalsCard(status),
+        firstEventCard("Send an event", status),
+      ),
+  };
+}
+
+function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
+  const rows = namesIn(events, refusals).map((stream) => [
+    stream ? element("b", stream) : unknown("No known stream"),
+    countCell(events[stream]),
+    countCell(dropped[stream]),
+    countCell(refusals[stream], "bad"),
+    stream in events && [viewLink("Watch", "live", { stream }), " · ", viewLink("Fields", "fields", { stream })],
+  ]);
+  const total = ["In all", ...[events, dropped, refusals].map((counts) => showCount(sum(counts))), null];
+  const columns = ["Stream", ...numbers("Events", "Dropped", "Refused", "Open")];
+  return card("Streams", sinceStart(), table(columns, rows.length > 1 ? [...rows, total] : rows));
+}
+
+function tokensCard({ events_by_token: events, refusals_by_token: refusals }) {
+  const rows = namesIn(events, refusals).map((token) => [
+    token ? element("b", token) : unknown("No known token"),
+    countCell(events[token]),
+    countCell(refusals[token], "bad"),
+  ]);
+  return card("Tokens", sinceStart(), table(["Token", ...numbers("Events", "Refused")], rows, "Nobody has sent anything yet."));
+}
+
+const sinceStart = () => element("p.muted", "Events accepted and requests refused since the collector started.");
+
+// In an order that holds still, with the nameless last.
+const namesIn = (...counts) =>
+  [...new Set(counts.flatMap(Object.keys))].sort((a, b) => !a - !b || a.localeCompare(b));
+
+function refusalsCard({ recent_refusals, refusals, private_shown }) {
+  const totals = Object.entries(refusals).map(([code, count]) => badge("muted", `${code} ${showCount(count)}`));
+  const columns = ["Last seen", "Client", "Token", "Stream", "Reason", ...numbers("Requests")];
+  const withheld = "Clients' addresses and some messages are private. The link that forebay serve printed shows them.";
+  return element(
+    "section.card.refusals",
+    element("div.toolbar", element("h2.grows", "Recent refusals"), totals),
+    !private_shown && recent_refusals.length > 0 && element("p.muted", withheld),
+    table(columns, recent_refusals.map(refusalRow), "No request has been refused."),
+  );
+}
+
+function refusalRow({ time, first_time, count, status, code, message, stream, token, address, user_agent, version }) {
+  const client = [address, user_agent, version && `version ${version}`].filter(Boolean);
+  return [
+    [showTime(time), count > 1 && element("div.muted", `first ${showTime(first_time)}`)],
+    client.length ? client.map((fact) => element("div", showText(fact))) : unknown("Unknown"),
+    token ?? unknown("None"),
+    stream ? showText(stream) : unknown("None"),
+    [element("b.bad", `${status} ${code}`), element("div", showText(message))],
+    showCount(count),
+  ];
+}
