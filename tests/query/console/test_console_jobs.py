@@ -96,6 +96,13 @@ def test_the_examples_run_and_find_the_events(settings):
     assert ask(settings, others[-1]["examples"]["Dead letters by reason"])["rows"] == []
 
 
+def test_a_stream_that_goes_to_no_lake_is_not_passed_off_as_empty(tmp_path):
+    settings = settings_of(tmp_path / "lake", tmp_path / "spool", streams=["dead_letters"])
+    settings.streams["dead_letters"] = Stream()
+    [warning] = ask(settings, "SELECT count(*) FROM events")["warnings"]
+    assert "writes the stream events to no lake" in warning
+
+
 FILES = [
     "FROM '{folder}/private.csv'",
     "SELECT (SELECT content FROM read_text('{folder}/private.csv'))",

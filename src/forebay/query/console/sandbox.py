@@ -22,7 +22,7 @@ from forebay.query.database import (
     open_database,
     plain_sql_errors,
 )
-from forebay.query.lakes import lost_layouts, open_lakes
+from forebay.query.lakes import Lakes, lost_layouts, open_lakes
 from forebay.query.sql import quote_text
 from forebay.query.views import create_empty
 
@@ -30,14 +30,28 @@ from forebay.query.views import create_empty
 @contextlib.contextmanager
 def connect(settings: Settings, sql: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
     """Views that are good for this one SELECT, and warnings about its answer."""
-    warnings: list[str] = []
-    lake, tables = open_lakes(settings, None, sql, warnings.append)
+    lake, tables = own_lakes(settings, sql)
     with as_bad_query():
         _rehearse(sql, lake, tables)
         with open_limited(tables) as database:
             add_views(database, tables, sql, lake=lake)
             lock(database, (url for table in tables for url in table.listed))
-            yield database, [*warnings, *lost_layouts(tables)]
+            yield database, [*without_a_lake(settings, tables), *lost_layouts(tables)]
+
+
+def own_lakes(settings: Settings, sql: str | None) -> Lakes:
+    """The warnings of `open_lakes` are for a command whose settings may not be the collector's."""
+    return open_lakes(settings, None, sql, lambda _: None)
+
+
+def without_a_lake(settings: Settings, tables: list[StreamTable]) -> list[str]:
+    """Warnings, as such a stream would seem to get no events."""
+    lakes = [sink for sink in settings.sinks.values() if sink.kind == "lake"]
+    return [
+        f"this collector writes the stream {table.name} to no lake, and SQL reads only lakes"
+        for table in tables
+        if table.name in settings.streams and not any(sink.takes(table.name) for sink in lakes)
+    ]
 
 
 def lock(database: duckdb.DuckDBPyConnection, files: Iterable[str]) -> None:

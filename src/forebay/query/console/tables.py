@@ -10,7 +10,7 @@ import msgspec
 from forebay.config import Settings
 from forebay.config.streams import DEAD_LETTERS, EVENTS
 from forebay.lake.catalog import StreamTable, day_folder
-from forebay.query.lakes import open_lakes
+from forebay.query.console.sandbox import own_lakes, without_a_lake
 from forebay.query.sql import quote_name
 from forebay.query.views import PARTITION_TYPES
 from forebay.rows.types import TYPES
@@ -44,10 +44,12 @@ class _Names:
 def list_tables(settings: Settings, warnings: list[str]) -> bytes:
     """As JSON. Those with events come first."""
     names = _Names()
-    found = open_lakes(settings, None, None, lambda _: None).tables
+    found = own_lakes(settings, None).tables
     tables = [_describe(table, names) for table in found]
     tables.sort(key=lambda t: (t.is_empty, t.name == DEAD_LETTERS, t.name != EVENTS, t.name))
-    return msgspec.json.encode({"tables": tables, "warnings": warnings})
+    warnings = warnings + without_a_lake(settings, [t for t in found if t.name == EVENTS])
+    lakes = [name for name, sink in settings.sinks.items() if sink.kind == "lake"]
+    return msgspec.json.encode({"tables": tables, "lake_sinks": lakes, "warnings": warnings})
 
 
 def _describe(table: StreamTable, names: _Names) -> Table:

@@ -9,13 +9,15 @@ export function tableList({ insert, suggest, tryExample }) {
   const notice = element("div.sql-notice");
   const heading = element("div.toolbar", element("h2.grows", "Tables"), button("Refresh", refresh));
   let isEmpty = false;
-  let delivered = null;
+  let lakeSinks = [];
+  let delivered = 0;
 
   function refresh() {
     isEmpty = false;
     const open = new Set([...list.querySelectorAll("details[open]")].map((node) => node.dataset.table));
     load(list, async () => {
-      const { tables, warnings } = await requestJson("sql/tables");
+      const { tables, lake_sinks, warnings } = await requestJson("sql/tables");
+      lakeSinks = lake_sinks;
       isEmpty = tables.every((table) => table.is_empty);
       fill(notice, isEmpty && emptyLake(warnings));
       suggest(Object.values(tables[0].examples)[0]);
@@ -45,8 +47,8 @@ export function tableList({ insert, suggest, tryExample }) {
 
   function update({ sinks }) {
     const before = delivered;
-    delivered = Object.values(sinks).reduce((total, sink) => total + sink.delivered_events, 0);
-    if (before !== null && before !== delivered) refreshIfEmpty();
+    delivered = lakeSinks.reduce((total, name) => total + (sinks[name]?.delivered_events ?? 0), 0);
+    if (before !== delivered) refreshIfEmpty();
   }
 
   return { root: element("section.card.sql-tables", heading, list), notice, refresh, refreshIfEmpty, update };
@@ -58,7 +60,7 @@ function emptyLake(warnings) {
   const advice = ["The ", viewLink("overview", "overview"), " shows how to send one, and where events go."];
   return element(
     "div.banner.info",
-    element("p", element("strong", "No events are in the lake yet. "), "SQL reads the lake, so its tables are empty. ", advice),
+    element("p", element("strong", "No events are in the lake yet. "), advice),
     warnings.map((warning) => element("p.warn", warning)),
   );
 }
