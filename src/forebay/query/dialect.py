@@ -7,11 +7,23 @@ class Dialect(ABC):
     """Arguments and results are SQL, except that patterns, replacements and zones are text."""
 
     json_text: str  # the function that gives the value at a JSON path as text
+    from_micros: str  # the function that makes a timestamp of them
     whole_division: str
     possessive: str  # after a `*`, it keeps a backtracking engine's stack from growing
 
     @abstractmethod
     def quote_text(self, text: str) -> str: ...
+
+    @abstractmethod
+    def array(self, values: list[str]) -> str: ...
+
+    @abstractmethod
+    def item(self, array: str, index: int) -> str:
+        """The first has the index 0. Past the end it is null."""
+
+    @abstractmethod
+    def each(self, name: str, array: str, body: str) -> str:
+        """An array of the body's values."""
 
     @abstractmethod
     def let(self, name: str, value: str, body: str) -> str:

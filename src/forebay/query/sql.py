@@ -27,14 +27,24 @@ def without_ending(sql: str) -> str:
 
 class _DuckDB(Dialect):
     json_text = "json_extract_string"
+    from_micros = "make_timestamptz"
     whole_division = "//"
     possessive = ""
 
     def quote_text(self, text: str) -> str:
         return quote_text(text)
 
+    def array(self, values: list[str]) -> str:
+        return f"[{', '.join(values)}]"
+
+    def item(self, array: str, index: int) -> str:
+        return f"{array}[{index + 1}]"
+
+    def each(self, name: str, array: str, body: str) -> str:
+        return f"list_transform({array}, lambda {name}: {body})"
+
     def let(self, name: str, value: str, body: str) -> str:
-        return f"list_transform([{value}], lambda {name}: {body})[1]"
+        return self.item(self.each(name, self.array([value]), body), 0)
 
     def matches(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {quote_text(pattern)})"

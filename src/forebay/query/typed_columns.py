@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from forebay.config.request import ARRIVED, RECORD, TIMESTAMP, field_in_record
-from forebay.config.streams import keys_in_meta, split_path
 from forebay.lake.catalog import StreamTable
+from forebay.query.column_source import JsonValues, column_value
 from forebay.query.sql import DUCKDB, quote_text
-from forebay.query.times import CALL_TIMES, microseconds, true_time
 from forebay.rows.paths import objects_in, tree_of
 from forebay.rows.values import EXACT_INTEGERS
 
@@ -14,23 +12,8 @@ _KEYS_A_PARSE = 10  # searching an event for more keys than this takes longer th
 
 
 def from_data(data: str, path: str, table: StreamTable) -> str:
-    """SQL for the very values that `rows.columns` gives the field. `data` repeats no key."""
-    kind, value = table.columns[path], _at(data, *split_path(path))
-    if keys := keys_in_meta(path):
-        value = f"coalesce(nullif({value}, 'null'), {_at('meta', *keys)})"
-    if path in table.request_columns and (field := field_in_record(path)):
-        value = _at("meta", RECORD, field)
-    if kind != "timestamp":
-        return DUCKDB.let("j", value, _CONVERSIONS[kind])
-    micros = microseconds(DUCKDB, _STRING, _NUMBER, _INTEGER, table.time_zone)
-    if path != TIMESTAMP:
-        return f"make_timestamptz({DUCKDB.let('j', value, micros)})"
-    is_call = f"contains(meta, '{ARRIVED}')"
-    every = ", ".join(_at(data if column == "data" else column, key) for column, key in CALL_TIMES)
-    times = f"list_transform(IF({is_call}, [{every}], [{value}]), lambda j: {micros})"
-    arrived = f"IF({is_call}, TRY_CAST({_at('meta', RECORD, ARRIVED)} AS BIGINT), NULL)"
-    true = true_time(DUCKDB, [f"times[{n + 1}]" for n in range(len(CALL_TIMES))], arrived)
-    return f"make_timestamptz({DUCKDB.let('times', times, true)})"
+    """`data` repeats no key."""
+    return column_value(_JSON, data, path, table)
 
 
 def _at(column: str, *keys: str) -> str:
@@ -84,6 +67,15 @@ _CONVERSIONS = {
     "float64": f"CASE WHEN {_IS_EXACT} THEN {_NUMBER} END",
     "label": f"coalesce({_STRING}, ({_INT64})::VARCHAR, ({_BOOL})::VARCHAR)",
 }
+_JSON = JsonValues(
+    DUCKDB,
+    _at,
+    or_else=lambda value, other: f"coalesce(nullif({value}, 'null'), {other})",
+    as_text=lambda value: value,
+    name="j",
+    conversions=_CONVERSIONS,
+    time_parts=(_STRING, _NUMBER, _INTEGER),
+)
 
 # The `event`, whose `object` has lost all but the last value of each key in `place[2:]`.
 _KEPT = """list_filter(

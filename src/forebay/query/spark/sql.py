@@ -15,14 +15,24 @@ def quote_text(text: str) -> str:
 
 class _Spark(Dialect):
     json_text = "get_json_object"
+    from_micros = "timestamp_micros"
     whole_division = "DIV"
     possessive = "+"
 
     def quote_text(self, text: str) -> str:
         return quote_text(text)
 
+    def array(self, values: list[str]) -> str:
+        return f"array({', '.join(values)})"
+
+    def item(self, array: str, index: int) -> str:
+        return f"get({array}, {index})"
+
+    def each(self, name: str, array: str, body: str) -> str:
+        return f"transform({array}, {name} -> {body})"
+
     def let(self, name: str, value: str, body: str) -> str:
-        return f"transform(array({value}), {name} -> {body})[0]"
+        return f"{self.each(name, self.array([value]), body)}[0]"
 
     def matches(self, text: str, pattern: str) -> str:
         return f"({text} RLIKE {quote_text(pattern)})"

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
-from forebay.config.request import ARRIVED, RECORD, TIMESTAMP, field_in_record
-from forebay.config.streams import keys_in_meta, split_path
 from forebay.lake.catalog import StreamTable
+from forebay.query.column_source import JsonValues, column_value
 from forebay.query.spark.sql import SPARK, quote_text
-from forebay.query.times import CALL_TIMES, microseconds, true_time
 from forebay.rows.paths import objects_in, tree_of
 from forebay.rows.values import EXACT_INTEGERS
 
@@ -15,23 +13,7 @@ SETTINGS = {"spark.sql.variant.allowDuplicateKeys": "true"}
 
 
 def from_data(path: str, table: StreamTable) -> str:
-    """SQL for the very values that `rows.columns` gives the field."""
-    kind, value = table.columns[path], _at("data", *split_path(path))
-    if keys := keys_in_meta(path):
-        value = f"IF({value} IS NULL OR is_variant_null({value}), {_at('meta', *keys)}, {value})"
-    if path in table.request_columns and (field := field_in_record(path)):
-        value = _at("meta", RECORD, field)
-    if kind != "timestamp":
-        return SPARK.let("v", value, _CONVERSIONS[kind])
-    micros = microseconds(SPARK, _STRING, _NUMBER, _INTEGER, table.time_zone)
-    if path != TIMESTAMP:
-        return f"timestamp_micros({SPARK.let('v', value, micros)})"
-    is_call = f"contains(meta, '{ARRIVED}')"
-    every = ", ".join(_at(*place) for place in CALL_TIMES)
-    times = f"transform(IF({is_call}, array({every}), array({value})), v -> {micros})"
-    arrived = f"IF({is_call}, try_cast(to_json({_at('meta', RECORD, ARRIVED)}) AS BIGINT), NULL)"
-    true = true_time(SPARK, [f"get(times, {n})" for n in range(len(CALL_TIMES))], arrived)
-    return f"timestamp_micros({SPARK.let('times', times, true)})"
+    return column_value(_JSON, "data", path, table)
 
 
 def _at(column: str, *keys: str) -> str:
@@ -76,3 +58,12 @@ _CONVERSIONS = {
     "float64": f"IF(abs({_NUMBER}) < DOUBLE('inf') AND ({_IS_EXACT}), {_NUMBER}, NULL)",
     "label": f"coalesce({_STRING}, STRING({_INT64}), STRING({_BOOL}))",
 }
+_JSON = JsonValues(
+    SPARK,
+    _at,
+    or_else=lambda v, other: f"IF({v} IS NULL OR is_variant_null({v}), {other}, {v})",
+    as_text=lambda value: f"to_json({value})",
+    name="v",
+    conversions=_CONVERSIONS,
+    time_parts=(_STRING, _NUMBER, _INTEGER),
+)
