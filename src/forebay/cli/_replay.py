@@ -4,12 +4,11 @@ Those notes are files in the lake, so they hold for every collector and for ever
 process end before it writes one, the repeats have the same ids, and are dropped like any others.
 """
 
-import io
-import secrets
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
+from itertools import chain, starmap
 
 import msgspec
 
@@ -20,12 +19,14 @@ from forebay.config import Settings
 from forebay.config.streams import DEAD_LETTERS
 from forebay.config.values import MIB
 from forebay.errors import Failure
-from forebay.lake.stores.base import OWN_FOLDER, Store
+from forebay.lake.stores.base import Store
 from forebay.query.database import connect_to, plain_sql_errors
+from forebay.query.dead_letters import GROUP_ID, note_replayed, replayed_ids
+from forebay.query.sql import quote_text
 from forebay.rows import dead_letters
 from forebay.rows.dead_letters import DeadLetter, LetterRow, Replayed
+from forebay.terminal import printable_json
 
-_NOTES = f"{OWN_FOLDER}/replayed"
 _BATCH_ROWS = 1000
 _BATCH_BYTES = 4 * MIB
 _TRIES_ALONE = 2
@@ -40,25 +41,48 @@ class Counts:
     reasons: Counter[str] = field(default_factory=Counter)  # of those that failed again
 
 
-def replay_all(settings: Settings, lake: str | None, files: Sequence[str]) -> Counts:
+def replay_all(
+    settings: Settings, lake: str | None, files: Sequence[str], groups: Sequence[str]
+) -> Counts:
     """With `files`, only the dead letters that are in them, as they are there."""
     edits = read_edits(files)
     if not client.flush_collector(settings.spool):
         raise Failure(
             f"no collector is running on the spool {settings.spool}: start one, or give --spool"
         )
-    tables = open_tables(settings, lake, DEAD_LETTERS)
-    run = _Run(settings.spool, tables[0].store)
-    with plain_sql_errors(), connect_to(tables) as database:
-        database.execute(
-            "SELECT id, epoch_us(received_at), source, version, meta, data "
-            f"FROM {DEAD_LETTERS} ORDER BY received_at, id"
-        )
-        rows = starmap(_row, iter(database.fetchone, None))
+    with _stored(settings, lake, groups) as (store, rows):
+        run = _Run(settings.spool, store)
         for batch in run.batches(apply_edits(edits, rows) if files else rows):
             run.send(batch)
     flush(settings)
     return run.counts
+
+
+def lines_to_edit(settings: Settings, lake: str | None, groups: Sequence[str]) -> Iterator[str]:
+    """Those that are not yet replayed, as a file for `replay_all`."""
+    flush(settings)
+    with _stored(settings, lake, groups) as (store, rows):
+        done = set(chain.from_iterable(replayed_ids(store)))
+        for row in (row for row in rows if row.id not in done):
+            yield printable_json(msgspec.json.encode({"id": row.id, "data": row.data}).decode())
+
+
+@contextlib.contextmanager
+def _stored(
+    settings: Settings, lake: str | None, groups: Sequence[str]
+) -> Iterator[tuple[Store, Iterator[LetterRow]]]:
+    """The lake, and its dead letters, oldest first. With `groups`, only theirs."""
+    tables = open_tables(settings, lake, DEAD_LETTERS)
+    chosen = f"{GROUP_ID} IN ({', '.join(map(quote_text, groups))})" if groups else "true"
+    with plain_sql_errors(), connect_to(tables) as database:
+        database.execute(
+            "SELECT id, epoch_us(received_at), source, version, meta, data "
+            f"FROM {DEAD_LETTERS} WHERE {chosen} ORDER BY received_at, id"
+        )
+        first = list(filter(None, [database.fetchone()]))
+        if groups and not first:
+            raise Failure(f"{tables[0].store.url} has no dead letters of that group")
+        yield tables[0].store, starmap(_row, chain(first, iter(database.fetchone, None)))
 
 
 def _row(
@@ -76,9 +100,7 @@ class _Run:
         self.counts = Counts()
         self._spool = spool
         self._store = store
-        self._done: set[str] = set()
-        for path in store.list(_NOTES):
-            self._done.update(store.get(path).decode().splitlines())
+        self._done = set(chain.from_iterable(replayed_ids(store)))
 
     def batches(self, rows: Iterable[LetterRow]) -> Iterator[list[LetterRow]]:
         """Of the rows that are due."""
@@ -104,8 +126,7 @@ class _Run:
         reply = client.replay(self._spool, msgspec.json.encode(rows))
         result = msgspec.json.decode(reply, type=Replayed)
         if result.stored:
-            ids = io.BytesIO("".join(f"{id}\n" for id in result.stored).encode())
-            self._store.put(f"{_NOTES}/{secrets.token_hex(16)}.ids", ids)
+            note_replayed(self._store, result.stored)
         self.counts.replayed += len(result.stored)
         self.counts.reasons.update(result.failed.values())
         if result.refusal:

@@ -7,7 +7,6 @@ from forebay.cli._settings import with_settings
 from forebay.config import Settings
 from forebay.config.streams import EVENTS
 from forebay.errors import Failure
-from forebay.terminal import printable
 
 
 @click.command("columns")
@@ -31,8 +30,8 @@ def command(settings: Settings, stream: str, lake: str | None, size: int) -> Non
     flush(settings)
     table = open_table(settings, lake, stream)
     sink_problem = functools.partial(column_problem, settings, table.name)
-    events, suggestions = suggest(sample(table, size), sink_problem)
+    events, suggestions = suggest(sample(table, size), sink_problem, table.settings)
     if not events:
         raise Failure(f"the stream {table.name} has no events in {table.store.url}")
-    for line in as_toml(table.name, events, suggestions):
-        click.echo(printable(line))
+    for line in as_toml(table.name, events, suggestions, len(table.settings.own_columns)):
+        click.echo(line)

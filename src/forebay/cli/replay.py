@@ -12,20 +12,40 @@ _SHOWN_REASONS = 10
 
 @click.command("replay")
 @click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="ID",
+    help="Only those with one reason, by the id that the console shows for it. Repeats.",
+)
+@click.option("--print", "prints", is_flag=True, help="Print them for editing, and send none.")
 @lake_option
 @with_settings("spool", secrets=False)
-def command(settings: Settings, files: tuple[str, ...], lake: str | None) -> None:
+def command(
+    settings: Settings,
+    files: tuple[str, ...],
+    groups: tuple[str, ...],
+    prints: bool,
+    lake: str | None,
+) -> None:
     """Send dead letters through the running collector again.
 
     Each goes to the sinks that lack it. One that was replayed before is skipped, and one that
     fails again stays for the next run. Exits 1 if any still fail.
 
     With FILE (- is standard input), it sends only the dead letters in that file, as you have
-    edited them. Make it with: forebay query --output ndjson "FROM dead_letters"
+    edited them. Make it with --print, or with forebay query --output ndjson.
     """
-    from forebay.cli._replay import replay_all
+    from forebay.cli._replay import lines_to_edit, replay_all
 
-    counts = replay_all(settings, lake, files)
+    if files and (groups or prints):
+        raise click.UsageError("FILE goes with neither --group nor --print")
+    if prints:
+        for line in lines_to_edit(settings, lake, groups):
+            click.echo(line.encode())
+        return
+    counts = replay_all(settings, lake, files, groups)
     parts = [f"Replayed {counts.replayed:,} of {counts.total:,} dead letters"]
     for count, what in (
         (counts.earlier, "replayed before"),

@@ -89,6 +89,13 @@ class Stream(FrozenSection, frozen=True):
         return list(map(request.column_of, self.request))
 
     @property
+    def own_columns(self) -> dict[str, ColumnType]:
+        """Those that are written under `columns`."""
+        return {
+            path: kind for path, kind in self.columns.items() if path not in self.request_columns
+        }
+
+    @property
     def reads_call_times(self) -> bool:
         """Whether a Segment call's time matters to it, and so whether the call's clock is right."""
         is_typed = self.columns.get(request.TIMESTAMP) == "timestamp"

@@ -15,6 +15,7 @@ from forebay.delivery.engine import Engine
 from forebay.delivery.outlet import Outlet
 from forebay.delivery.replay import write_to_sinks
 from forebay.delivery.trimmer import Trimmer
+from forebay.delivery.waiting import find_waiting
 from forebay.delivery.worker.crew import Crew
 from forebay.errors import Failure
 from forebay.pool import Pool
@@ -23,6 +24,7 @@ from forebay.reports import DeliveryReport
 from forebay.rows.dead_letters import Replayed
 from forebay.sinks import open_sink
 from forebay.sinks.base import Sink
+from forebay.spool.cuts import Waiting
 from forebay.spool.disk import Disk
 from forebay.spool.handover import find_stranded
 from forebay.spool.ledger import Ledger
@@ -103,6 +105,11 @@ class DeliveryProcess:
         for (sink, stream), some in notes.items():
             engine.totals[sink].add_notes(stream, some)
         return replayed
+
+    async def waiting(self, stream: str) -> Waiting:
+        await self._until(lambda: True)  # one step, to cut what was synced just now
+        with spool_errors(self._engine.settings.spool):
+            return find_waiting(self._engine.settings, self._ledger, stream)
 
     async def forget_examples(self) -> None:
         """One may be a value that is now erased."""

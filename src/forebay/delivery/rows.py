@@ -106,6 +106,26 @@ class SpoolRows:
                             set_aside(spool, file, piece)
 
 
+def peek(spool: Spool, span: Span, stream: str) -> Iterator[pa.Table]:
+    """A stream's new rows, for a viewer. Unlike delivery, it passes over damage in silence."""
+    rows = _Rows()
+    with contextlib.closing(spool.open(span.segment)) as file:
+        pieces = read_pieces(file, span.segment, span.start, span.end)
+        for frame in (piece.frame for piece in pieces if piece.frame):
+            serial = frame.first_serial
+            for group in frame.groups:
+                if group.stream == stream and group.sinks is None:
+                    received_at = max(frame.received_at, span.not_before)
+                    rows.add(frame.lane, received_at, group, serial, span)
+                    rows.size += group.row_bytes
+                serial += group.count
+            if rows.size >= TABLE_BYTES:
+                yield rows.table()
+                rows = _Rows()
+    if rows.size:
+        yield rows.table()
+
+
 def _sized(groups: list[Group], large_bytes: int) -> Iterator[tuple[Group, int]]:
     """A large group comes apart by `meta`, since one request may account for most of its size."""
     for group in groups:

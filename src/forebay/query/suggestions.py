@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from forebay.config.streams import ColumnType, column_problem
+from forebay.config.streams import ColumnType, Stream, column_problem
 from forebay.rows.columns import as_column, tolerant_json
+from forebay.terminal import printable
 
 _MAX_DEPTH = 8
 _MAX_FIELDS = 10_000  # objects keyed by ids have no end of them
@@ -37,9 +38,13 @@ class Suggestion(NamedTuple):
 
 
 def suggest(
-    events: Iterable[bytes], sink_problem: Callable[[str], str | None]
+    events: Iterable[bytes], sink_problem: Callable[[str], str | None], stream: Stream
 ) -> tuple[int, list[Suggestion]]:
-    """The number of events, and their fields with the commonest first."""
+    """The number of events, and their fields with the commonest first.
+
+    The declared columns come before those and keep their types, so that none is lost when the
+    lines are pasted over them.
+    """
     numbers = itertools.count()
     members = (m for event, _ in zip(events, numbers, strict=False) for m in _members(event, "", 1))
     fields: dict[str, Counter[str]] = {}
@@ -51,26 +56,38 @@ def suggest(
                 by_kind[path, _KINDS.get(type(value), "object")].append(value)
         for (path, kind), values in by_kind.items():
             fields[path].update(_count(kind, values))
-    suggestions = []
-    taken: dict[str, str] = {}
+    taken = {path.lower(): path for path in (*stream.partition_by, *stream.columns)}
     all_kinds = {path: _as_column_types(counts) for path, counts in fields.items()}
+    suggestions = [
+        Suggestion(path, kind, all_kinds.pop(path, Counter()), None)
+        for path, kind in stream.own_columns.items()
+    ]
     for path, kinds in sorted(all_kinds.items(), key=lambda field: -field[1].total()):
         if set(kinds) == {"object"}:
             continue
         best: Any = next((kind for kind, _ in kinds.most_common() if kind in _COLUMN_TYPES), None)
         problem = column_problem(path) or sink_problem(path) if best else "no column can hold it"
+        if path in stream.request_columns:
+            problem = "clashes with a request column"
         if not problem and (other := taken.setdefault(path.lower(), path)) != path:
             problem = f"clashes with {json.dumps(other)}"
         suggestions.append(Suggestion(path, best, kinds, problem))
     return next(numbers), suggestions
 
 
-def as_toml(stream: str, events: int, suggestions: list[Suggestion]) -> Iterator[str]:
+def commonest(suggestions: list[Suggestion], declared: int) -> list[Suggestion]:
+    return suggestions[: max(_MOST_LINES, declared)]
+
+
+def as_toml(
+    stream: str, events: int, suggestions: list[Suggestion], declared: int
+) -> Iterator[str]:
+    """Lines that are safe to print. The first `declared` suggestions are never left out."""
     yield f"# From {events:,} events. Each line says how many of them have the field."
     yield f"[streams.{stream}.columns]"
-    lines = [_line(suggestion, events) for suggestion in suggestions[:_MOST_LINES]]
+    lines = [_line(suggestion, events) for suggestion in commonest(suggestions, declared)]
     width = min(48, max((len(setting) for setting, _ in lines), default=0))
-    yield from (f"{setting:{width}}  # {remark}" for setting, remark in lines)
+    yield from (printable(f"{setting:{width}}  # {remark}") for setting, remark in lines)
     if left_out := len(suggestions) - len(lines):
         yield f"# {left_out:,} rarer fields are left out."
 
@@ -125,5 +142,7 @@ def _line(suggestion: Suggestion, events: int) -> tuple[str, str]:
 
 def _share(part: int, whole: int) -> str:
     """Never 100% or 0% by rounding."""
+    if not part:
+        return "0%"
     percent = 100 * part / whole
     return "<1%" if percent < 1 else ">99%" if 99 < percent < 100 else f"{percent:.0f}%"

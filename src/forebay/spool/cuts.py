@@ -59,6 +59,13 @@ class Share(NamedTuple):
     bytes: float  # an estimate
 
 
+class Waiting(NamedTuple):
+    """A stream's undelivered events."""
+
+    events: int
+    spans: list[Span]  # that hold the newest of them, newest first
+
+
 class SegmentState(NamedTuple):
     cut_to: int = 0
     closed: bool = False  # its writer is gone, and all of it is cut
@@ -123,6 +130,15 @@ class Cuts:
                 yield number, stream, Tally(*tally)
         finally:
             rows.close()
+
+    def latest_with(self, stream: str, first_cut: int, most: int) -> list[int]:
+        """The numbers of those that have events of the stream, newest first."""
+        rows = self._db.execute(
+            "SELECT cut FROM tallies WHERE cut >= ? AND stream = ? AND events"
+            " ORDER BY cut DESC LIMIT ?",
+            (first_cut, stream, most),
+        )
+        return [cut for (cut,) in rows]
 
     def bytes_from(self, first_cut: int) -> int:
         return self._db.value("SELECT sum(bytes) FROM cuts WHERE number >= ?", first_cut) or 0

@@ -8,4 +8,7 @@
 export const VIEWS = {
   overview: { title: "Overview", style: true },
   live: { title: "Live events", style: true, private: true },
+  fields: { title: "Fields", style: true, private: true },
+  "dead-letters": { title: "Dead letters", style: true, private: true },
+  sql: { title: "SQL", style: true, private: true },
 };

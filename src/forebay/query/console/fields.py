@@ -1,0 +1,91 @@
+"""A stream's fields, as `forebay columns` finds them, and how they fit its declared columns."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+import pyarrow as pa
+
+from forebay.config import Settings
+from forebay.config.streams import ColumnType, Stream
+from forebay.config.values import MIB
+from forebay.errors import Failure
+from forebay.notes import Notes
+from forebay.query.console.stored import stored_table
+from forebay.query.console.waiting import DELIVERY_IS_SILENT, read_waiting
+from forebay.query.sampling import sample
+from forebay.query.suggestions import as_toml, commonest, suggest
+from forebay.rows.columns import with_columns
+from forebay.sinks.columns import column_problem
+from forebay.spool.cuts import Waiting
+
+_SAMPLED_EVENTS = 5000  # from the spool, and as many from the lake
+_SAMPLED_BYTES = 32 * MIB  # likewise
+
+
+class Field(msgspec.Struct):
+    path: str
+    kinds: dict[str, int]  # how many events have a value of each kind there, the commonest first
+    column: str | None  # the declared type
+    suggested: str | None
+    problem: str | None  # why it can't be a column
+    misfits: int  # values that are null in the declared column, or would be in the suggested one
+    example: str | None  # one of those, as JSON
+
+
+def describe(settings: Settings, name: str, waiting: Waiting | None) -> bytes:
+    """As JSON."""
+    stream, warnings = settings.streams[name], [] if waiting else [DELIVERY_IS_SILENT]
+    stored: list[bytes] = []
+    try:
+        stored += _within_limit(sample(stored_table(settings, name), _SAMPLED_EVENTS))
+    except Failure as failure:
+        warnings.append(f"Only events in the spool were looked at: {failure}.")
+    rows, _ = read_waiting(settings, name, waiting, _SAMPLED_EVENTS)
+    events = [*rows["data"].cast(pa.binary()).to_pylist(), *stored]
+    declared = stream.own_columns
+    count, suggestions = suggest(events, partial(column_problem, settings, name), stream)
+    shown = commonest(suggestions, len(declared))
+    notes = _misfits(events, {s.path: s.kind for s in shown if s.kind and not s.problem}, stream)
+    fields = [
+        Field(
+            path,
+            dict(kinds.most_common()),
+            declared.get(path),
+            kind,
+            problem,
+            notes.counts["column_misfits", path],
+            notes.examples.get(("column_misfits", path)),
+        )
+        for path, kind, kinds, problem in shown
+    ]
+    lines = as_toml(name, count, suggestions, len(declared))
+    return msgspec.json.encode(
+        {
+            "events": count,
+            "fields": fields,
+            "more_fields": len(suggestions) - len(fields),
+            "toml": "".join(f"{line}\n" for line in lines) if count else "",
+            "warnings": warnings,
+        }
+    )
+
+
+def _within_limit(events: Iterator[bytes]) -> Iterator[bytes]:
+    events, measured = itertools.tee(events)
+    sizes_before = itertools.accumulate(map(len, measured), initial=0)
+    for size, event in zip(sizes_before, events, strict=False):
+        if size > _SAMPLED_BYTES:
+            return
+        yield event
+
+
+def _misfits(events: list[bytes], columns: dict[str, ColumnType], stream: Stream) -> Notes:
+    """By the code that delivery uses."""
+    notes = Notes()
+    if events:
+        data = pa.array(events, pa.binary()).cast(pa.string())
+        rows = pa.table([data, pa.nulls(len(data), pa.string())], names=["data", "meta"])
+        with_columns(rows, columns, notes, stream.time_zone)
+    return notes
