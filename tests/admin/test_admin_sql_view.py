@@ -38,10 +38,11 @@ def test_from_an_empty_lake_to_a_chart_and_a_download(serve, page_with_charts):
     file = csv.reader(io.StringIO(saved.value.path().read_text("utf-8-sig")))
     assert list(file) == [["kind", "events"], [HOSTILE, "2"], ["'=1", "1"]]
 
-    run("SELECT max((data->>'n')::BIGINT), NULL, max(data->>'long'), 1 FROM events")
-    expect(rows.locator("td")).to_have_text([str(2**53 + 1), "NULL", f"{long[:80]}…", "1"])
-    rows.locator("summary").press("Enter")
-    expect(rows.locator("pre")).to_have_text(long)
+    run("SELECT max((data->>'n')::BIGINT), NULL, max(data->>'long') AS a, a FROM events")
+    expect(rows.locator("td")).to_have_text([str(2**53 + 1), "NULL", *[f"{long[:80]}…"] * 2])
+    rows.locator("summary").first.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(rows.locator("pre")).to_have_text(["", long])
     assert_fits_a_phone(page)
 
     run("SELECT nothing_such FROM events")

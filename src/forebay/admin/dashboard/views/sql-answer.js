@@ -17,12 +17,26 @@ export function showAnswer(parent, answer, downloads) {
     is_cut && element("p.warn", "The answer has more rows than are shown or charted. A download has them all."),
     element("div.scrolls.sql-rows", { tabIndex: 0, role: "region", ariaLabel: "Result" }, grid(answer)),
   );
+  shareOneTabStop(card, [...card.querySelectorAll("summary")]);
   parent.replaceChildren(...warnings.map((warning) => element("p.banner.warn", warning)), card);
   if (chart) {
     parent.append(chart.root);
     chart.draw();
   }
   return count;
+}
+
+// The arrow keys move among the long values, or Tab would have hundreds of them to pass.
+function shareOneTabStop(parent, nodes) {
+  for (const node of nodes.slice(1)) node.tabIndex = -1;
+  parent.onkeydown = (event) => {
+    const at = nodes.indexOf(event.target);
+    const next = at >= 0 && nodes[at + { ArrowUp: -1, ArrowDown: 1 }[event.key]];
+    if (!next) return;
+    [event.target.tabIndex, next.tabIndex] = [-1, 0];
+    next.focus();
+    event.preventDefault();
+  };
 }
 
 function grid({ columns, rows }) {

@@ -57,7 +57,7 @@ export function tableList({ insert, suggest, tryExample }) {
 const shorten = (type) => type.replace(" WITH TIME ZONE", "TZ").toLowerCase();
 
 function emptyLake(warnings) {
-  const advice = ["The ", viewLink("overview", "overview"), " shows how to send one, and where events go."];
+  const advice = ["The ", viewLink("overview", "overview"), " shows how to send the first."];
   return element(
     "div.banner.info",
     element("p", element("strong", "No events are in the lake yet. "), advice),

@@ -1,5 +1,6 @@
 // SQL over the lake: the editor, and the queries that it runs. Aborting a request cancels its query.
 import { request } from "../api.js";
+import { drawChart } from "../chart.js";
 import { element, fill } from "../dom.js";
 import { button, errorNote } from "../widgets.js";
 import { showAnswer } from "./sql-answer.js";
@@ -106,6 +107,8 @@ export default function (root) {
     show(parameters) {
       if (parameters.has("query")) editor.value = parameters.get("query"); // a link never runs it
       tables.refresh();
+      const chart = result.querySelector(".chart");
+      if (chart?.chart) drawChart(chart, chart.chart); // its answer may have come while the view was hidden
     },
     update: tables.update,
   };
