@@ -7,6 +7,7 @@
 //   hide()                    the view is left
 export const VIEWS = {
   overview: { title: "Overview", style: true },
+  streams: { title: "Streams and clients", style: true },
   live: { title: "Live events", style: true, private: true },
   fields: { title: "Fields", style: true, private: true },
   "dead-letters": { title: "Dead letters", style: true, private: true },
