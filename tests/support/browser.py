@@ -13,6 +13,7 @@ LOOPBACK_ONLY = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 HOSTILE = '<img src=x onerror=alert(1)><a href="//x.invalid">&amp;</a></script>'
+TIME_ZONE = "Asia/Kolkata"  # not UTC, nor whole hours from it
 
 expect.set_options(timeout=45_000)
 
@@ -33,7 +34,7 @@ def console_page(browser, charts):
         if message.type == "error" and not _is_harmless(message):
             complaints.append(message.text)
 
-    with browser.new_context(color_scheme="light", timezone_id="Asia/Kolkata") as context:
+    with browser.new_context(color_scheme="light", timezone_id=TIME_ZONE) as context:
         if not charts:  # the library takes a second of CPU to load
             context.route("**/plotly.js", lambda route: None)
         page = context.new_page()

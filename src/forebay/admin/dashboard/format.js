@@ -5,15 +5,17 @@ export const showCount = (count) => count.toLocaleString("en");
 export const showCountOf = (count, noun) => `${showCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function showRate(rate) {
-  if (rate == null) return "–";
   return rate.toLocaleString("en", rate < 10 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 0 });
 }
 
+const SIZE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
+
+// The name and the size of the unit that suits `bytes`.
+export const sizeUnit = (bytes) => SIZE_UNITS.find(([, size]) => bytes >= size) ?? SIZE_UNITS.at(-1);
+
 export function showSize(bytes) {
-  for (const [unit, scale] of [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]]) {
-    if (bytes >= scale) return `${(bytes / scale).toFixed(1)} ${unit}`;
-  }
-  return showCountOf(bytes, "byte");
+  const [unit, size] = sizeUnit(bytes);
+  return bytes < size ? showCountOf(bytes, "byte") : `${(bytes / size).toFixed(1)} ${unit}`;
 }
 
 export function showDuration(seconds) {
@@ -24,7 +26,6 @@ export function showDuration(seconds) {
 }
 
 export function showLatency(seconds) {
-  if (seconds == null) return "–";
   return seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`;
 }
 
@@ -57,5 +58,8 @@ export function showJson(text) {
   };
   return showText(text.replace(JSON_TOKEN, indent));
 }
+
+// Not counts[name], which finds something for a stream called "constructor".
+export const countIn = (counts, name) => (Object.hasOwn(counts, name) ? counts[name] : 0);
 
 export const sum = (counts) => Object.values(counts).reduce((total, count) => total + count, 0);

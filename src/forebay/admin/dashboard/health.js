@@ -1,14 +1,15 @@
 // The banner above every view. The collector judges its own health: this only shows the verdict.
 import { byId, element, fill } from "./dom.js";
 import { showText, showTime } from "./format.js";
-import { viewLink } from "./widgets.js";
+import { address } from "./router.js";
+import { prose, viewLink } from "./widgets.js";
 
 const STATES = {
   healthy: ["good", "Healthy"],
   degraded: ["warn", "Needs attention"],
   refusing: ["bad", "Not taking events"],
 };
-const MAX_UNFOLDED = 3;
+const MAX_UNFOLDED = 4; // on the overview. Other views need the room, and show one.
 // Where to learn more, by the kind of a finding.
 const LINKS = {
   refusals: () => viewLink("See who is refused", "streams"),
@@ -30,19 +31,21 @@ export function showSilence(error, lastStatus) {
   else showBanner("bad", "The collector does not answer", [["This page keeps trying.", age]]);
 }
 
+export function hideHealth() {
+  byId("health").hidden = true;
+  document.title = "Forebay";
+}
+
 const reasonOf = ({ kind, subject, what, remedy, since, example }) => [
   showText(what),
   example && [" For example: ", element("code", showText(example))],
-  remedy && ` ${remedy}`,
-  " ",
-  element("span.muted", `Since ${showTime(since)}.`),
-  " ",
+  element("span.muted", " ", prose(remedy), ` Since ${showTime(since)}. `),
   LINKS[kind]?.(subject),
 ];
 
 function showBanner(tone, headline, reasons) {
   const items = reasons.map((reason) => element("li", reason));
-  const folded = items.splice(MAX_UNFOLDED);
+  const folded = items.splice(address().name === "overview" ? MAX_UNFOLDED : 1);
   const more = byId("more-problems");
   Object.assign(byId("health"), { className: `banner ${tone}`, hidden: false });
   fill(byId("headline"), headline);

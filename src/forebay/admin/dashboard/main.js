@@ -2,7 +2,7 @@
 import { hasSecret, requestJson } from "./api.js";
 import { byId, fill } from "./dom.js";
 import { showCountOf, showDuration, showTime } from "./format.js";
-import { showHealth, showSilence } from "./health.js";
+import { hideHealth, showHealth, showSilence } from "./health.js";
 import { notify } from "./notices.js";
 import { address, showView } from "./router.js";
 import { hideSignIn, noteAnswer, onSignIn, showSignIn, takeKeyFromLink } from "./sign-in.js";
@@ -13,7 +13,7 @@ const HIDDEN_POLL_MILLISECONDS = 15_000; // the title of a hidden tab still warn
 const PATIENCE_MILLISECONDS = 10_000;
 
 let status = null; // the latest
-let locked = false; // whether even the status needs a secret that we lack
+let failure = null; // of the latest request for it
 let turn = 0;
 
 async function poll() {
@@ -22,12 +22,8 @@ async function poll() {
   const answer = await requestJson("status", { signal }).catch((error) => error);
   if (ours !== turn) return;
   setTimeout(() => ours === turn && poll(), document.hidden ? HIDDEN_POLL_MILLISECONDS : POLL_MILLISECONDS);
-  locked = answer.status === 401 || answer.code === "token_not_set";
-  const silent = answer instanceof Error && !locked;
-  document.querySelector("main").classList.toggle("stale", silent);
-  if (locked) byId("health").hidden = true;
-  else if (silent) showSilence(answer, status);
-  else accept(answer);
+  failure = answer instanceof Error ? answer : null;
+  if (!failure) accept(answer);
   draw();
 }
 
@@ -37,7 +33,6 @@ function accept(latest) {
   }
   status = latest;
   noteAnswer();
-  showHealth(status);
   const uptime = showDuration(status.time - status.started_at);
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const connections = showCountOf(status.connections, "connection");
@@ -45,6 +40,12 @@ function accept(latest) {
 }
 
 function draw() {
+  const locked = failure?.status === 401 || failure?.code === "token_not_set";
+  if (locked) hideHealth();
+  else if (failure) showSilence(failure, status);
+  else if (status) showHealth(status);
+  document.querySelector("main").classList.toggle("stale", Boolean(failure));
+
   const withheld = status && address().private && !hasSecret();
   if (locked || withheld) showSignIn(locked ? "This console is private" : "Events are private");
   else hideSignIn();

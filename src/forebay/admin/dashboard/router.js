@@ -31,6 +31,7 @@ export async function showView(status) {
     if (target !== wanted || current) return;
     current = view;
     view.root.hidden = false;
+    if (!document.activeElement.checkVisibility()) view.root.focus({ preventScroll: true });
     view.show?.(parameters, status);
   }
   current?.update?.(status);
@@ -44,7 +45,7 @@ function closeView() {
 }
 
 async function build(name) {
-  const root = main.appendChild(element("div.view", { id: `${name}-view`, hidden: true }));
+  const root = main.appendChild(element("div.view", { id: `${name}-view`, hidden: true, tabIndex: -1 }));
   try {
     const [module] = await Promise.all([import(`./views/${name}.js`), VIEWS[name].style && addStyle(name)]);
     return { root, ...module.default(root) };

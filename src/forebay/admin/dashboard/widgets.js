@@ -10,8 +10,13 @@ export const card = (title, ...children) => element("section.card", element("h2"
 export const viewLink = (label, view, parameters) =>
   element("a", { href: parameters ? `#${view}?${new URLSearchParams(parameters)}` : `#${view}` }, label);
 
+// A sentence of the collector's, in which `backticks` mark code.
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", part) : part));
+
 // `tone` is "good", "warn", "bad" or "muted".
 export const badge = (tone, label) => element(`span.badge.${tone}`, label);
+
+export const numbers = (...titles) => titles.map((title) => ({ title, number: true }));
 
 // A column is a title, or { title, number: true }. A row is a list of cells, or a finished <tr>.
 // On a phone each row becomes a block, with the titles beside the values.

@@ -1,7 +1,7 @@
 // The overview's cards about where events come from, wait and go.
 import { element } from "../dom.js";
-import { showCount, showCountOf, showDuration, showSize, showText } from "../format.js";
-import { badge, card, table } from "../widgets.js";
+import { countIn, showCount, showCountOf, showDuration, showSize, showText } from "../format.js";
+import { badge, card, numbers, prose, table } from "../widgets.js";
 
 const SINK_STATES = {
   ok: ["good", "Working"],
@@ -13,31 +13,34 @@ const SINK_STATES = {
 const MAX_STUCK_STREAMS = 10;
 
 export function sinksCard({ sinks }) {
-  const numbers = ["Delivered", "Backlog", "Oldest waiting"].map((title) => ({ title, number: true }));
-  return card("Sinks", table(["Sink", "State", ...numbers], Object.entries(sinks).flatMap(sinkRows)));
+  const columns = ["Sink", "State", ...numbers("Delivered", "Backlog", "Oldest waiting")];
+  return card("Sinks", table(columns, Object.entries(sinks).flatMap(sinkRows)));
 }
 
 function sinkRows([name, sink]) {
-  const waiting = sink.backlog_events > 0;
-  const backlog = waiting ? `${showCount(sink.backlog_events)} (${showSize(sink.backlog_bytes)})` : "0";
   const row = [
     [element("b", name), " ", element("span.muted.location", sink.location)],
     badge(...SINK_STATES[sink.state]),
     showCount(sink.delivered_events),
-    sink.state === "unknown" ? (waiting ? `At least ${showCount(sink.backlog_events)}` : "Unknown") : backlog,
-    waiting && showDuration(sink.waited_seconds),
+    showBacklog(sink),
+    sink.backlog_events > 0 && showDuration(sink.waited_seconds),
   ];
   return [row, ...sinkCauses(sink)];
 }
 
+function showBacklog({ state, backlog_events: events, backlog_bytes: bytes }) {
+  if (state === "unknown") return events ? `About ${showCount(events)}` : "Unknown";
+  return events ? `${showCount(events)} (${showSize(bytes)})` : "0";
+}
+
 function sinkCauses({ stuck_streams, advice, last_error }) {
   const stuck = Object.entries(stuck_streams);
-  if (!stuck.length) return advice || last_error ? [causeRow(advice, last_error)] : [];
   const rows = stuck.slice(0, MAX_STUCK_STREAMS).map(([stream, { backlog_events, error }]) =>
     causeRow(`Stream ${stream} is stuck, with ${showCountOf(backlog_events, "event")} waiting.`, error),
   );
   const rest = stuck.length - rows.length;
-  return rest ? [...rows, causeRow(`And ${showCountOf(rest, "more stream")}.`)] : rows;
+  if (rest) rows.push(causeRow(`And ${showCountOf(rest, "more stream")}.`));
+  return advice ? [causeRow(prose(advice), !stuck.length && last_error), ...rows] : rows;
 }
 
 const causeRow = (text, error) =>
@@ -46,12 +49,11 @@ const causeRow = (text, error) =>
 export function sourcesCard({ sources, source_lag, source_missed }) {
   const rows = Object.entries(sources).flatMap(([name, error]) => {
     const state = error ? badge("bad", "Failing") : badge("good", "Reading");
-    const lag = error || !(name in source_lag) ? "Unknown" : showCount(source_lag[name]);
-    const row = [element("b", name), state, lag, showCount(source_missed[name] ?? 0)];
+    const lag = error ? "Unknown" : showCount(countIn(source_lag, name));
+    const row = [element("b", name), state, lag, showCount(countIn(source_missed, name))];
     return error ? [row, causeRow(null, error)] : [row];
   });
-  const numbers = ["Unread", "Expired unread"].map((title) => ({ title, number: true }));
-  return rows.length > 0 && card("Sources", table(["Source", "State", ...numbers], rows));
+  return rows.length > 0 && card("Sources", table(["Source", "State", ...numbers("Unread", "Expired unread")], rows));
 }
 
 export function spoolCard({ spool: { used_bytes, limit_bytes, disk_free_bytes, seconds_until_full, full } }) {

@@ -1,12 +1,11 @@
 // Who sends what, and who is refused and why.
 import { element, fill } from "../dom.js";
-import { showCount, showText, showTime, sum } from "../format.js";
-import { badge, card, table, viewLink } from "../widgets.js";
+import { countIn, showCount, showText, showTime, sum } from "../format.js";
+import { badge, card, numbers, prose, table, viewLink } from "../widgets.js";
 import { firstEventCard } from "./first-event.js";
 
-const numbers = (...titles) => titles.map((title) => ({ title, number: true }));
 const unknown = (text) => element("span.muted", text);
-const countCell = (count = 0, tone = "") => element(`span.${count ? tone : "muted"}`, showCount(count));
+const countCell = (count, tone = "") => element(`span.${count ? tone : "muted"}`, showCount(count));
 
 export default function streams(root) {
   return {
@@ -23,10 +22,10 @@ export default function streams(root) {
 function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
   const rows = namesIn(events, refusals).map((stream) => [
     stream ? element("b", stream) : unknown("No known stream"),
-    countCell(events[stream]),
-    countCell(dropped[stream]),
-    countCell(refusals[stream], "bad"),
-    stream in events && [viewLink("Watch", "live", { stream }), " · ", viewLink("Fields", "fields", { stream })],
+    countCell(countIn(events, stream)),
+    countCell(countIn(dropped, stream)),
+    countCell(countIn(refusals, stream), "bad"),
+    Object.hasOwn(events, stream) && [viewLink("Watch", "live", { stream }), " · ", viewLink("Fields", "fields", { stream })],
   ]);
   const total = ["In all", ...[events, dropped, refusals].map((counts) => showCount(sum(counts))), null];
   const columns = ["Stream", ...numbers("Events", "Dropped", "Refused", "Open")];
@@ -36,10 +35,11 @@ function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
 function tokensCard({ events_by_token: events, refusals_by_token: refusals }) {
   const rows = namesIn(events, refusals).map((token) => [
     token ? element("b", token) : unknown("No known token"),
-    countCell(events[token]),
-    countCell(refusals[token], "bad"),
+    countCell(countIn(events, token)),
+    countCell(countIn(refusals, token), "bad"),
   ]);
-  return card("Tokens", sinceStart(), table(["Token", ...numbers("Events", "Refused")], rows, "Nobody has sent anything yet."));
+  const columns = ["Sender", ...numbers("Events", "Refused")];
+  return card("Tokens, webhooks and sources", sinceStart(), table(columns, rows, "Nobody has sent anything yet."));
 }
 
 const sinceStart = () => element("p.muted", "Events accepted and requests refused since the collector started.");
@@ -51,11 +51,11 @@ const namesIn = (...counts) =>
 function refusalsCard({ recent_refusals, refusals, private_shown }) {
   const totals = Object.entries(refusals).map(([code, count]) => badge("muted", `${code} ${showCount(count)}`));
   const columns = ["Last seen", "Client", "Token", "Stream", "Reason", ...numbers("Requests")];
-  const withheld = "Clients' addresses and some messages are private. The link that forebay serve printed shows them.";
+  const withheld = "Addresses, versions and some messages are private. The link from `forebay console` shows them.";
   return element(
     "section.card.refusals",
     element("div.toolbar", element("h2.grows", "Recent refusals"), totals),
-    !private_shown && recent_refusals.length > 0 && element("p.muted", withheld),
+    !private_shown && recent_refusals.length > 0 && element("p.muted", prose(withheld)),
     table(columns, recent_refusals.map(refusalRow), "No request has been refused."),
   );
 }
