@@ -1,5 +1,7 @@
 """What is amiss shows in the text, the JSON and the metrics alike."""
 
+import psutil
+
 from forebay.admin import client
 from forebay.admin.contact import read_contact
 from support.admin import admin, key, metrics, status
@@ -71,3 +73,59 @@ def test_a_stuck_stream_is_named_with_its_cause(serve, tmp_path):
     (collector.lake / "orders").unlink()
     client.flush_collector(collector.spool)
     wait_until(lambda: status(collector)["state"] == "healthy")
+
+
+def test_refused_clients_are_named_across_processes_restarts_and_reloads(serve, tmp_path):
+    config = 'tokens.web.secret = "web-secret"\ntokens.idle = {secret = "s2", streams = ["logs"]}\n'
+    collector = serve("--processes", 2, "--stream", "orders", config=config)
+    web = {"Authorization": "Bearer web-secret", "User-Agent": "shop/1.2"}
+    collector.post("/events", [{}] * 1000, web)
+    collector.post("/events/orders", [{}] * 235, web)
+    collector.post("/collect", {"version": "from-a-body", "data": 5}, web)
+    for _ in range(10):
+        collector.get("/favicon.ico")
+    assert status(collector)["state"] == "healthy"
+
+    def refuse():
+        for _ in range(10):  # a connection each, so both processes get some
+            collector.post("/events/orders?token=mistyped", {}, {"User-Agent": "old/0.9"})
+        return admin(collector, "/status", key(collector)).json
+
+    for process in refuse()["processes"][:2]:
+        psutil.Process(process["pid"]).kill()
+    wait_until(
+        lambda: all(p["restarts"] and p["answering"] for p in status(collector)["processes"][:2])
+    )
+    refuse()
+    (tmp_path / "forebay.toml").write_text(config + 'flush_interval = "1s"')
+    client.reload(read_contact(collector.spool))
+    found = refuse()
+
+    assert (found["state"], collector.get("/readyz").status) == ("degraded", 200)
+    assert (found["events"]["events"], found["events"]["orders"]) == (1000, 235)
+    assert found["events_by_token"] == {"web": 1235, "idle": 0}
+    assert found["refusals_by_token"] == {"web": 1, "": 40}
+    assert found["refusals_by_stream"] == {"events": 1, "orders": 30, "": 10}
+    rows = [(r["count"], r["code"], r["token"], r["version"]) for r in found["recent_refusals"]]
+    assert rows[::2] == [(30, "token_wrong", None, None), (1, "bad_envelope", "web", "from-a-body")]
+    assert found["sending"] == {
+        "url": collector.url,
+        "path": "/events",
+        "any_host": False,
+        "tls": False,
+        "token_required": True,
+        "tokens": ["web"],
+    }
+    shown = forebay("status", cwd=tmp_path).stdout
+    assert "30 times: 401 token_wrong" in shown and "Give the client a valid token." in shown
+    assert "from 127.0.0.1, stream orders, client old/0.9" in shown
+    assert "mistyped" not in str(found) and "web-secret" not in str(found)
+    assert metrics(collector)["forebay_problem{kind=refusals,severity=warning,subject=}"] == 1
+
+    for row in status(collector)["recent_refusals"]:  # as any user of the machine sees them
+        assert (row["address"], row["version"], '"data"' in row["message"]) == (None, None, False)
+    kinds = [change["kind"] for change in admin(collector, "/history").json["changes"]]
+    assert {"started", "refusals", "restarted", "reloaded"} <= set(kinds)
+    assert admin(collector, "/history?seconds=86401").status == 400
+    client.release_spool(collector.spool)
+    assert b"from-a-body" not in admin(collector, "/status", key(collector)).body

@@ -6,16 +6,15 @@ tests:
     input_series:
       - {series: forebay_spool_used_bytes, values: 0 60 0 60 0 60 0 60 0 60 0 60 0 60 0 60 0 60}
       - {series: forebay_spool_limit_bytes, values: 1000x17}
-      - {series: 'forebay_sink_oldest_undelivered_age_seconds{sink="lake"}', values: 59x17}
     alert_rule_test:
       - {eval_time: 17m, alertname: ForebaySpoolFilling}
-      - {eval_time: 17m, alertname: ForebaySinkStalled}
-  - name: a stalled sink is announced long before the spool is full
+  - name: a sink that hangs and then is late is announced long before the spool is full
     interval: 1m
     input_series:
       - {series: forebay_spool_used_bytes, values: 0+20x17}
       - {series: forebay_spool_limit_bytes, values: 1000x17}
-      - {series: 'forebay_sink_oldest_undelivered_age_seconds{sink="lake"}', values: 0+60x17}
+      - {series: 'forebay_problem{kind="sink_stalled",subject="lake",severity="warning"}', values: 1x9 stale}
+      - {series: 'forebay_problem{kind="sink_late",subject="lake",severity="warning"}', values: _x10 1x7}
     alert_rule_test:
       - eval_time: 15m
         alertname: ForebaySpoolFilling
@@ -25,80 +24,62 @@ tests:
       - eval_time: 15m
         alertname: ForebaySinkStalled
         exp_alerts:
-          - exp_labels: {severity: warning, sink: lake}
-            exp_annotations: {summary: Sink lake is 15m 0s behind.}
-  - name: a torn write raises nothing, and lost events do until they are dealt with
+          - exp_labels: {severity: warning, subject: lake}
+            exp_annotations: {summary: "Sink lake does not answer, or is behind."}
+  - name: a spool that stays nearly full is announced
     interval: 1m
     input_series:
-      - {series: forebay_spool_damaged_bytes_total, values: 512x90}
-      - {series: forebay_spool_lost_events, values: 0x4 20x80 0x5}
+      - {series: forebay_spool_used_bytes, values: 900x7}
+      - {series: forebay_spool_limit_bytes, values: 1000x7}
+      - {series: 'forebay_problem{kind="spool_filling",severity="warning"}', values: 1x7}
     alert_rule_test:
-      - {eval_time: 1m, alertname: ForebaySpoolDamaged}
-      - eval_time: 80m
-        alertname: ForebaySpoolDamaged
+      - eval_time: 6m
+        alertname: ForebaySpoolFilling
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations:
-              summary: 20 acknowledged events were lost to damage in the spool. Keep its disk.
-      - {eval_time: 90m, alertname: ForebaySpoolDamaged}
-  - name: misfits and missed messages that are there at the first scrape are announced for an hour
+            exp_annotations: {summary: "The spool is 90% full, and room is running out."}
+  - name: misfits are announced while they are more than a notice
     interval: 1m
     input_series:
-      - {series: 'forebay_field_notes_total{sink="a",stream="events",kind="column_misfits",field="n"}', values: 3x70}
-      - {series: 'forebay_field_notes_total{sink="b",stream="events",kind="column_misfits",field="n"}', values: 3x70}
-      - {series: 'forebay_field_notes_total{sink="b",stream="events",kind="already_stored"}', values: 3x70}
-      - {series: 'forebay_source_missed_messages_total{source="feed"}', values: 9x70}
+      - {series: 'forebay_problem{kind="misfits",subject="events",severity="warning"}', values: 1x5 stale}
+      - {series: 'forebay_problem{kind="misfits",subject="events",severity="notice"}', values: _x6 1x9}
     alert_rule_test:
       - eval_time: 1m
         alertname: ForebayValuesDoNotFit
         exp_alerts:
-          - exp_labels: {severity: warning, stream: events, kind: column_misfits, field: "n"}
+          - exp_labels: {severity: warning, subject: events, kind: misfits}
             exp_annotations:
-              summary: "Stream events, field n: column_misfits. `forebay status` shows an example."
-      - eval_time: 1m
-        alertname: ForebaySourceMissedMessages
-        exp_alerts:
-          - exp_labels: {severity: critical, source: feed}
-            exp_annotations: {summary: The broker removed messages before source feed read them.}
-      - {eval_time: 65m, alertname: ForebayValuesDoNotFit}
-      - {eval_time: 65m, alertname: ForebaySourceMissedMessages}
-  - name: a stuck stream and a failing or lagging source are announced once they last, until they end
+              summary: "Values of the stream events don't fit. `forebay status` shows an example."
+      - {eval_time: 8m, alertname: ForebayValuesDoNotFit}
+  - name: refusals and a stuck stream are announced once they last, until they end
     interval: 1m
     input_series:
       - {series: 'forebay_sink_stuck_events{sink="db",stream="orders",reason="access_denied"}', values: 7x12 stale}
-      - {series: 'forebay_source_up{source="feed"}', values: 0x12 1x5}
-      - {series: 'forebay_source_lag_messages{source="feed"}', values: 200000x12 0x5}
-      - {series: 'forebay_source_lag_messages{source="busy"}', values: 90000x18}
+      - {series: 'forebay_problem{kind="refusals",severity="warning"}', values: 1x12 stale}
     alert_rule_test:
       - {eval_time: 4m, alertname: ForebayStreamStuck}
-      - {eval_time: 4m, alertname: ForebaySourceFailing}
-      - {eval_time: 9m, alertname: ForebaySourceBehind}
+      - {eval_time: 1m, alertname: ForebayRequestsRefused}
       - eval_time: 11m
         alertname: ForebayStreamStuck
         exp_alerts:
           - exp_labels: {severity: warning, sink: db, stream: orders, reason: access_denied}
             exp_annotations: {summary: "Sink db fails to take the stream orders: access_denied."}
       - eval_time: 11m
-        alertname: ForebaySourceFailing
+        alertname: ForebayRequestsRefused
         exp_alerts:
-          - exp_labels: {severity: warning, source: feed}
-            exp_annotations: {summary: Source feed fails.}
-      - eval_time: 11m
-        alertname: ForebaySourceBehind
-        exp_alerts:
-          - exp_labels: {severity: warning, source: feed}
-            exp_annotations: {summary: Source feed is 200000 messages behind.}
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Clients' requests are refused. `forebay status` says whose, and why."}
       - {eval_time: 15m, alertname: ForebayStreamStuck}
-      - {eval_time: 15m, alertname: ForebaySourceFailing}
-      - {eval_time: 15m, alertname: ForebaySourceBehind}
+      - {eval_time: 15m, alertname: ForebayRequestsRefused}
   - name: a takeover raises nothing unless it is stuck
     interval: 1m
     input_series:
-      - {series: forebay_abandoned_ledgers, values: 0 1 0 1x14}
+      - {series: 'forebay_problem{kind="takeover_stuck",subject="a1",severity="notice"}', values: _ 1 stale 1x4 stale}
+      - {series: 'forebay_problem{kind="takeover_stuck",subject="a1",severity="warning"}', values: _x8 1x9}
     alert_rule_test:
       - {eval_time: 1m, alertname: ForebayTakeoverStuck}
       - eval_time: 15m
         alertname: ForebayTakeoverStuck
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, kind: takeover_stuck, subject: a1}
             exp_annotations: {summary: "The events of a collector that is gone wait in the spool's bucket."}

@@ -73,10 +73,13 @@ class Monitor:
             with contextlib.suppress(OSError):
                 self._used.append((time.monotonic(), self._disk.used_bytes()))
             await asyncio.sleep(FINE_STEP_SECONDS - self._uptime() % FINE_STEP_SECONDS + 0.01)
-            status, uptime = await self.status(), self._uptime()
-            self._history.add(sample_of(status, uptime))
-            self._traffic.remember(status, uptime)
-            self._refused.forget_before(status.time - MAX_SECONDS)
+            await self.sample()
+
+    async def sample(self) -> None:
+        status, uptime = await self.status(), self._uptime()
+        self._history.add(sample_of(status, uptime))
+        self._traffic.remember(status, uptime)
+        self._refused.forget_before(status.time - MAX_SECONDS)
 
     def past(self, seconds: int) -> Past:
         now = time.time()

@@ -2,10 +2,11 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from forebay.admin.status import Finding, Status
+from forebay.admin.status import Finding, Severity, Status
 
 WINDOW_SECONDS = 60.0
 MANY = 5
@@ -39,6 +40,15 @@ class _Totals(Struct):
     dead_letters: int = 0
 
 
+class _Recent(NamedTuple):
+    """The totals of ever longer spans that end now."""
+
+    minute: _Totals
+    new: _Totals
+    old: _Totals
+    trickle: _Totals
+
+
 class _Details(Struct):
     seconds: float
     refusals: Counter[str]
@@ -64,31 +74,10 @@ class Traffic:
 
     def findings(self, status: Status, now: float) -> Iterator[Finding]:
         totals, details = _measure(status, now)
-        minute, earlier = self._in_last(WINDOW_SECONDS, totals), self._details[0]
-        trickle = self._in_last(_TRICKLE_SECONDS, totals)
-        old, new = (self._in_last(s, totals) for s in (_TRICKLE_OLD_SECONDS, _TRICKLE_NEW_SECONDS))
-
-        tried = minute.refused + minute.requests
-        if minute.refused >= max(MANY, _REFUSED_SHARE * tried):
-            share = f"{minute.refused:,} of {tried:,} requests ({minute.refused / tried:.0%})"
-            codes = details.refusals - earlier.refusals
-            yield _of_refusals(f"{share} were refused in the last minute", codes)
-        elif trickle.refused >= max(MANY, old.refused + 1) and new.refused and not trickle.requests:
-            what = f"All {trickle.refused:,} requests of the last ten minutes were refused"
-            yield _of_refusals(what, details.refusals - earlier.refusals)
-        else:  # a small client may be shut out amid the others' traffic
-            stored = details.events_by_token - earlier.events_by_token
-            for token, count in (details.refusals_by_token - earlier.refusals_by_token).items():
-                if token and count >= MANY and not stored[token]:
-                    what = f"All {count:,} requests with the token {token} in the last minute"
-                    yield Finding("token_refused", token, "warning", f"{what} were refused.", _SEE)
-
-        if minute.dead_letters >= max(MANY, _DEAD_SHARE * minute.events):
-            yield _of_dead_letters(minute.dead_letters, "minute")
-        elif new.dead_letters and trickle.dead_letters >= max(
-            MANY, old.dead_letters + 1, trickle.events
-        ):
-            yield _of_dead_letters(trickle.dead_letters, "ten minutes")
+        spans = WINDOW_SECONDS, _TRICKLE_NEW_SECONDS, _TRICKLE_OLD_SECONDS, _TRICKLE_SECONDS
+        recent = _Recent(*(self._in_last(seconds, totals) for seconds in spans))
+        yield from _of_refusals(recent, details, self._details[0])
+        yield from _of_dead_letters(recent)
 
     def _in_last(self, seconds: float, now: _Totals) -> _Totals:
         since = now.seconds - seconds
@@ -113,15 +102,46 @@ def _measure(status: Status, now: float) -> tuple[_Totals, _Details]:
     )
 
 
-def _of_refusals(what: str, codes: Counter[str]) -> Finding:
+def _of_refusals(recent: _Recent, now: _Details, earlier: _Details) -> Iterator[Finding]:
+    minute, new, old, trickle = recent
+    codes, tried = now.refusals - earlier.refusals, minute.refused + minute.requests
+    is_trickle = new.refused and trickle.refused >= max(MANY, old.refused + 1)
+    if minute.refused >= MANY:
+        share = minute.refused / tried
+        what = f"{minute.refused:,} of {tried:,} requests ({share:.0%}) were refused"
+        severity: Severity = "warning" if share >= _REFUSED_SHARE else "notice"
+        yield _with_reasons(severity, f"{what} in the last minute", codes)
+        if severity == "notice":  # a small client may be shut out amid the others' traffic
+            stored = now.events_by_token - earlier.events_by_token
+            for token, count in (now.refusals_by_token - earlier.refusals_by_token).items():
+                if token and count >= MANY and not stored[token]:
+                    what = f"All {count:,} requests with the token {token} in the last minute"
+                    yield Finding("token_refused", token, "warning", f"{what} were refused.", _SEE)
+    elif is_trickle and not trickle.requests:
+        what = f"All {trickle.refused:,} requests of the last ten minutes were refused"
+        yield _with_reasons("warning", what, codes)
+
+
+def _with_reasons(severity: Severity, what: str, codes: Counter[str]) -> Finding:
     commonest = codes.most_common(3)
     reasons = ", ".join(f"{code} {count:,}" for code, count in commonest)
     remedies = dict.fromkeys(filter(None, (_REMEDY_BY_CODE.get(code) for code, _ in commonest)))
     what += f": {reasons}." if reasons else "."
-    return Finding("refusals", "", "warning", what, " ".join([*remedies, _SEE]))
+    return Finding("refusals", "", severity, what, " ".join([*remedies, _SEE]))
 
 
-def _of_dead_letters(count: int, period: str) -> Finding:
-    what = f"{count:,} events became dead letters in the last {period}."
-    remedy = "Correct the rule or the sender that their reason names, and run `forebay replay`."
-    return Finding("dead_letters", "", "warning", what, remedy)
+def _of_dead_letters(recent: _Recent) -> Iterator[Finding]:
+    minute, new, old, trickle = recent
+    is_burst = minute.dead_letters >= max(MANY, _DEAD_SHARE * minute.events)
+    is_trickle = new.dead_letters and trickle.dead_letters >= max(
+        MANY, old.dead_letters + 1, trickle.events
+    )
+    count, period = (
+        (minute.dead_letters, "minute") if is_burst else (trickle.dead_letters, "ten minutes")
+    )
+    if count:
+        became = "event became a dead letter" if count == 1 else "events became dead letters"
+        what = f"{count:,} {became} in the last {period}."
+        remedy = "Correct the rule or the sender that the reason names, and run `forebay replay`."
+        severity: Severity = "warning" if is_burst or is_trickle else "notice"
+        yield Finding("dead_letters", "", severity, what, remedy)

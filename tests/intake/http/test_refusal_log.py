@@ -14,6 +14,7 @@ spool = "unused"
 admin_token = "admin-secret"
 trusted_proxies = ["10.0.0.0/8"]
 tokens.desktop.secret = "top-secret"
+tokens.url.secret = "a+url-secret="
 tokens.long.secret = "{LONG_SECRET}"
 tokens.slow = {{ secret = "slow-secret", requests_per_second = 0.001 }}
 webhooks.shop = {{ kind = "github", secret = "hook-secret" }}
@@ -59,6 +60,7 @@ async def test_no_secret_is_shown_wherever_a_client_puts_it(tmp_path, caplog):
         post(b"{}", path=b"/events/" + LONG_SECRET.encode()),  # the message quotes only its start
         post(b"{}", path=b"/webhooks/hook-secret"),
         post(b"{}", b"User-Agent: admin-secret"),
+        post(b"{}", b"User-Agent: a%2Burl-secret%3D"),
         post(b"{}", b"X-Hub-Signature-256: sha256=abcdef12", path=b"/webhooks/shop"),
     ]
     for number, request in enumerate(requests):
