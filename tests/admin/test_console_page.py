@@ -68,7 +68,7 @@ def test_from_the_first_event_to_a_refused_client(serve, page_with_charts):
     for _ in range(3):
         collector.post("/events", {}, {"Authorization": "Bearer stale", "User-Agent": HOSTILE})
         collector.post("/events", b"{oops", WEB | {"User-Agent": "shop/2.4"})
-    expect(page.get_by_text("Send your first event")).to_be_hidden()
+    expect(page.get_by_text("No events since the start")).to_be_hidden()
     expect(page.get_by_text("1,235 accepted")).to_be_visible()
     expect(page.locator("#health")).to_have_class("banner warn")
     expect(page.locator("#health")).to_contain_text("6 of 9 requests")

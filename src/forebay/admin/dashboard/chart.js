@@ -5,6 +5,7 @@ import { errorNote } from "./widgets.js";
 
 const PALETTE = ["one", "two", "three", "four", "five", "six"];
 const OPTIONS = { displayModeBar: false, showTips: false };
+const PLAIN_NUMBERS = { exponentformat: "e", minexponent: 9, separatethousands: true };
 const LIBRARY = "assets/plotly.js";
 
 // All that the page lets through as markup or as a script's address. Plotly empties nodes with "".
@@ -104,6 +105,6 @@ function layoutOf({ series, xType, xRange, ySuffix, legend = series.length > 1 }
     hoverlabel: { bgcolor: card, bordercolor: line, font: { color: text }, namelength: -1 },
     dragmode: false,
     xaxis: { ...axis, type: xType ?? "-", range: xRange, showgrid: false, showline: true },
-    yaxis: { ...axis, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.6~r" },
+    yaxis: { ...axis, ...PLAIN_NUMBERS, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.6~r" },
   };
 }

@@ -38,7 +38,7 @@ export function hideHealth() {
 
 const reasonOf = ({ kind, subject, what, remedy, since, example }) => [
   showText(what),
-  example && [" For example: ", element("code", showText(example))],
+  example && [" For example: ", element("code", showText(example)), "."],
   element("span.muted", " ", prose(remedy), ` Since ${showTime(since)}. `),
   LINKS[kind]?.(subject),
 ];

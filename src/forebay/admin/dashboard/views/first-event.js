@@ -3,7 +3,7 @@ import { element } from "../dom.js";
 import { sum } from "../format.js";
 import { card, snippet, viewLink } from "../widgets.js";
 
-export const hasHadEvents = ({ events }) => sum(events) > 0;
+export const hasHadEvents = ({ events, dead_letters }) => sum(events) + dead_letters > 0;
 
 export function firstEventCard(title, { sending }) {
   const whose = sending.tokens.length ? ` with the secret of one of these tokens: ${sending.tokens.join(", ")}` : "";

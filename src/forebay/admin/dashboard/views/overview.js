@@ -1,5 +1,6 @@
 // The on-call's view: what happens now, what happened, and when.
 import { element, fill } from "../dom.js";
+import { showTime } from "../format.js";
 import { sinksCard, sourcesCard, spoolCard } from "./delivery.js";
 import { firstEventCard, hasHadEvents } from "./first-event.js";
 import { History } from "./history.js";
@@ -11,7 +12,8 @@ export default function overview(root) {
   return {
     show: (parameters) => history.choose(parameters.get("last")),
     update(status) {
-      fill(help, !hasHadEvents(status) && firstEventCard("Send your first event", status));
+      const title = `No events since the start at ${showTime(status.started_at)}. Send one:`;
+      fill(help, !hasHadEvents(status) && firstEventCard(title, status));
       fill(delivery, sourcesCard(status), element("div.beside", sinksCard(status), spoolCard(status)));
       history.update(status);
     },

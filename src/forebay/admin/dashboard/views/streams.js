@@ -20,7 +20,10 @@ export default function streams(root) {
 }
 
 function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
-  const rows = namesIn(events, refusals).map((stream) => [
+  const isBusy = (stream) => [events, dropped, refusals].some((counts) => countIn(counts, stream));
+  const names = namesIn(events, refusals);
+  const idle = names.filter((stream) => !isBusy(stream));
+  const rows = names.filter(isBusy).map((stream) => [
     stream ? element("b", stream) : unknown("No known stream"),
     countCell(countIn(events, stream)),
     countCell(countIn(dropped, stream)),
@@ -29,7 +32,12 @@ function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
   ]);
   const total = ["In all", ...[events, dropped, refusals].map((counts) => showCount(sum(counts))), null];
   const columns = ["Stream", ...numbers("Events", "Dropped", "Refused", "Open")];
-  return card("Streams", sinceStart(), table(columns, rows.length > 1 ? [...rows, total] : rows));
+  return card(
+    "Streams",
+    sinceStart(),
+    rows.length > 0 && table(columns, rows.length > 1 ? [...rows, total] : rows),
+    idle.length > 0 && element("p.muted", `None for ${idle.join(", ")}.`),
+  );
 }
 
 function tokensCard({ events_by_token: events, refusals_by_token: refusals }) {
