@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from forebay.admin.client import open_tail
 from forebay.admin.contact import Contact, write_contact
 from forebay.admin.link import how_to_open, read_link_key
 from support.admin import admin, key
@@ -58,7 +59,12 @@ def test_a_link_reads_events_across_restarts_until_it_is_revoked(serve):
     refused = admin(collector, "/tail")
     assert refused.status == 401 and "forebay console" in refused.json["message"]
 
+    tail = open_tail(Contact(collector.admin_url, link.partition("=")[2]), [])
+    assert next(tail) == b"\n"
     new_link = forebay("console", "--revoke", cwd=collector.folder).stdout
+    collector.post("/events", {"for": "the new link only"})
+    assert next(filter(bytes.strip, tail)) == b'{"error":"the link or token is no longer valid"}\n'
+    assert not list(tail)
     assert new_link == f"{collector.link}\n"
     assert access(bearer(link))[0] == "wrong"
     assert access(bearer(new_link))[0] == "good"

@@ -106,7 +106,7 @@ def test_fields_appear_with_the_first_event(collector, page):
     expect(page.locator(".no-events")).to_be_visible()
     collector.post("/events/clicks", [{"n": 1, "<b>a b</b>": True}, {"n": HOSTILE}])
     rows = page.locator(".fields tbody tr")
-    expect(rows).to_contain_text(['1 null, such as "<img src=x', "<b>a b</b>50%bool"])
+    expect(rows).to_contain_text(['1 value did not fit, such as "<img src=x', "<b>a b</b>50%bool"])
     assert not collector.rows("clicks")  # looking made no file
     copied = tomllib.loads(page.locator("#fields-view .snippet pre").inner_text())
     assert copied == {"streams": {"clicks": {"columns": {"n": "int64", "<b>a b</b>": "bool"}}}}

@@ -14,6 +14,8 @@ from forebay.admin.monitor import Monitor
 __all__ = ["Access", "Context", "Denied", "Route", "json_reply", "sees_events"]
 
 VISITOR = web.RequestKey("visitor", Visitor)
+# For a long reply: raises Denied once the request's secret is no longer good.
+ADMIT_AGAIN: web.RequestKey[Callable[[], Visitor]] = web.RequestKey("admit_again")
 
 _Part = TypeVar("_Part")
 

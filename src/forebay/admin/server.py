@@ -14,10 +14,10 @@ from forebay.admin.api import all_routes
 from forebay.admin.client import MAX_REPLAY_BYTES
 from forebay.admin.collector import Collector
 from forebay.admin.contact import Contact, read_contact, remove_contact, write_contact
-from forebay.admin.guard import Access, Denied, Guard
+from forebay.admin.guard import Access, Denied, Guard, Visitor
 from forebay.admin.link import read_link_key, write_link_key
 from forebay.admin.monitor import Monitor
-from forebay.admin.routes import VISITOR, Context, Route, json_reply
+from forebay.admin.routes import ADMIT_AGAIN, VISITOR, Context, Route, json_reply
 from forebay.errors import Failure
 
 log = logging.getLogger(__name__)
@@ -94,10 +94,14 @@ class AdminServer:
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
+        needed = self._access.get(request.match_info.route, Access.STATUS)  # or a 404
+
+        def admit() -> Visitor:
             guard = Guard(self._collector.settings, self._key, self._link_key)
-            needed = self._access.get(request.match_info.route, Access.STATUS)  # or a 404
-            request[VISITOR] = guard.admit(request.headers, needed)
+            return guard.admit(request.headers, needed)
+
+        try:
+            request[VISITOR], request[ADMIT_AGAIN] = admit(), admit
             return await handler(request)
         except Denied as denied:
             return _error(denied.status, denied.code, str(denied))
@@ -107,7 +111,6 @@ class AdminServer:
             return _error(413, "too_large", f"the body is over {request.client_max_size:,} bytes")
 
     async def _revoke_links(self, request: web.Request) -> web.Response:
-        """Also ends the other connections, since an open tail is checked only at its start."""
         link_key = secrets.token_urlsafe()
         try:
             write_link_key(self._spool, link_key)
@@ -115,10 +118,6 @@ class AdminServer:
             raise Failure(f"cannot write a new key to {self._spool}: {error.strerror}") from None
         self._link_key = link_key
         self._write_keys()
-        assert self._runner.server
-        for connection in self._runner.server.connections:
-            if connection.transport and connection is not request.protocol:
-                connection.transport.abort()
         return json_reply({})
 
 

@@ -14,7 +14,7 @@ def routes(context: Context) -> list[Route]:
     async def fields(request: web.Request) -> web.Response:
         stream = context.known_stream(request.query.get("stream", EVENTS))
         waiting = await find_waiting(context, stream)
-        body = await lake.call(request, "forebay.query.console.fields:describe", stream, waiting)
+        body = await lake.call(request, "forebay.query.console.fields:describe", waiting, stream)
         return web.json_response(body=body)
 
     return [Route("GET", "/fields", fields)]

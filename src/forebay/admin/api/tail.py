@@ -7,7 +7,7 @@ import re
 import msgspec
 from aiohttp import web
 
-from forebay.admin.routes import Context, Denied, Route
+from forebay.admin.routes import ADMIT_AGAIN, Context, Denied, Route
 from forebay.admin.tail import MAX_EVENTS_A_SECOND, send_tail
 from forebay.bucket import open_spool
 from forebay.errors import Failure, one_line
@@ -28,14 +28,24 @@ def routes(context: Context) -> list[Route]:
         if places.locked():
             raise Denied(503, "overloaded", f"{MAX_VIEWERS} tails are open, which is the limit")
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+
+        async def write(lines: bytes) -> None:
+            request[ADMIT_AGAIN]()
+            await response.write(lines)
+
         async with places:
             with contextlib.suppress(OSError):  # the viewer has left
                 await response.prepare(request)
                 try:
-                    await send_tail(open_spool(settings), streams, int(rate), response.write)
+                    await send_tail(open_spool(settings), streams, int(rate), write)
+                except Denied:
+                    await response.write(_error_line("the link or token is no longer valid"))
                 except (OSError, Failure) as error:
-                    notice = {"error": f"the tail can't read the spool: {one_line(error)}"}
-                    await response.write(msgspec.json.encode(notice) + b"\n")
+                    await response.write(_error_line(f"cannot read the spool: {one_line(error)}"))
         return response
 
     return [Route("GET", "/tail", tail)]
+
+
+def _error_line(message: str) -> bytes:
+    return msgspec.json.encode({"error": message}) + b"\n"

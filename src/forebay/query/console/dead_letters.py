@@ -29,6 +29,7 @@ _MOST_GROUPS = 100
 _PAGE_LETTERS = 20
 _PREVIEW_CHARACTERS = 200
 _MOST_WAITING = 100_000
+_NO_ID = "bare-"
 _COLUMNS = "id, received_at, source, version, meta::VARCHAR AS meta, data::VARCHAR AS data"
 
 
@@ -42,8 +43,9 @@ class Group(msgspec.Struct):
     id: str
     count: int
     replayed: int
-    first: float | None  # epoch seconds
-    last: float | None
+    first: float  # epoch seconds
+    last: float
+    replayable: bool  # which takes an id
     stream: str | None = None
     stage: str | None = None
     sink: str | None = None
@@ -64,21 +66,22 @@ def groups(settings: Settings, waiting: Waiting | None, hours: int | None) -> by
         found = database.execute(f"""
             SELECT *, sum(count) OVER (), sum(replayed) OVER (), count(*) OVER () FROM (
                 SELECT {GROUP_ID} AS group_id, count(*) AS count, count_if(replayed) AS replayed,
-                    epoch(min(received_at)), epoch(max(received_at)) AS last, any_value(id)
+                    epoch(min(received_at)), epoch(max(received_at)) AS last,
+                    NOT bool_and(starts_with(id, '{_NO_ID}')), any_value(id)
                 FROM letters GROUP BY group_id
             ) ORDER BY count - replayed DESC, last DESC, group_id LIMIT {_MOST_GROUPS}
         """).fetchall()
         causes = database.execute(
             f"SELECT DISTINCT {GROUP_ID}, {CAUSE} FROM letters WHERE id IN (SELECT unnest(?))",
-            [[row[5] for row in found] or [""]],
+            [[row[6] for row in found] or [""]],
         ).fetchall()
     cause_of = dict(causes)
-    count, replayed, all_groups = found[0][6:] if found else (0, 0, 0)
+    count, replayed, all_groups = found[0][7:] if found else (0, 0, 0)
     return msgspec.json.encode(
         {
             "count": count,
             "replayed": replayed,
-            "groups": [Group(*row[:5], *cause_of.get(row[0]) or ()) for row in found],
+            "groups": [Group(*row[:6], *cause_of.get(row[0]) or ()) for row in found],
             "more_groups": all_groups - len(found),
             "lake": lake,
             "warnings": warnings,
@@ -151,7 +154,7 @@ def _add_lake(database: duckdb.DuckDBPyConnection, table: StreamTable, since: da
     rows = f"""
         SELECT {_COLUMNS} FROM (
             SELECT * REPLACE (
-                coalesce(id, md5(data::VARCHAR)) AS id,
+                coalesce(id, '{_NO_ID}' || md5(data::VARCHAR)) AS id,
                 coalesce(received_at, (date + to_hours(hour))::TIMESTAMPTZ) AS received_at
             ) FROM {DEAD_LETTERS} WHERE {days})"""
     with plain_sql_errors():

@@ -1,6 +1,7 @@
 """A stream's fields, as `forebay columns` finds them, and how they fit its declared columns."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -34,16 +35,17 @@ class Field(msgspec.Struct):
     example: str | None  # one of those, as JSON
 
 
-def describe(settings: Settings, name: str, waiting: Waiting | None) -> bytes:
+def describe(settings: Settings, waiting: Waiting | None, name: str) -> bytes:
     """As JSON."""
     stream, warnings = settings.streams[name], [] if waiting else [DELIVERY_IS_SILENT]
-    stored: list[bytes] = []
+    rows, _ = read_waiting(settings, name, waiting, _SAMPLED_EVENTS)
+    in_spool = Counter(rows["data"].cast(pa.binary()).to_pylist())
+    stored: Counter[bytes] = Counter()
     try:
-        stored += _within_limit(sample(stored_table(settings, name), _SAMPLED_EVENTS))
+        stored.update(_within_limit(sample(stored_table(settings, name), _SAMPLED_EVENTS)))
     except Failure as failure:
         warnings.append(f"Only events in the spool were looked at: {failure}.")
-    rows, _ = read_waiting(settings, name, waiting, _SAMPLED_EVENTS)
-    events = [*rows["data"].cast(pa.binary()).to_pylist(), *stored]
+    events = list((in_spool | stored).elements())  # one that was delivered meanwhile is in both
     declared = stream.own_columns
     count, suggestions = suggest(events, partial(column_problem, settings, name), stream)
     shown = commonest(suggestions, len(declared))

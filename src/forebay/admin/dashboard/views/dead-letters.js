@@ -7,6 +7,8 @@ import { letterList } from "./letter-list.js";
 
 const PERIODS = { "All time": "", "The last hour": 1, "The last day": 24, "The last week": 168 };
 
+const BARE = "Their lake has bare = true, so they have no ids and can't be replayed.";
+
 // By stage: who refused the events, and the remedy.
 const STAGES = {
   schema: () => [
@@ -20,7 +22,7 @@ const STAGES = {
     `Other sinks have these events. Change the rule at ${sink} that refuses them, or edit them as shown below.`,
   ],
   source: () => [
-    "as it arrived",
+    "on arrival",
     "These could not be read as events, so correct their sender. A replay skips a message that is no " +
       "JSON object, until you edit its text into one.",
   ],
@@ -36,24 +38,29 @@ export default function deadLetters(root) {
 
   const unfolded = new Set(); // ids of groups
   let reading = null; // an AbortController
-  let counted = null; // the status's count of dead letters when the list was read
+  let count = 0; // the latest status's, of dead letters
+  let counted = 0; // that count when the list was read
 
   function refresh() {
     reading?.abort();
     reading = new AbortController();
-    counted = null;
+    counted = count;
     fill(news);
     const scope = { query: { hours: period.value }, signal: reading.signal };
     load(content, async () => overview(await requestJson("dead-letters", scope), scope, unfolded));
   }
 
   return {
-    show: refresh,
+    show(parameters, status) {
+      count = status.dead_letters;
+      refresh();
+    },
     hide: () => reading?.abort(),
     // The list changes only when asked to, so that it stays still while it is read.
-    update({ dead_letters: count }) {
-      counted = Math.min(counted ?? count, count); // a restart counts from zero
-      if (count === counted) return;
+    update(status) {
+      count = status.dead_letters;
+      counted = Math.min(counted, count); // a restart counts from zero
+      if (count === counted || content.ariaBusy === "true") return;
       if (content.querySelector(".no-letters")) refresh();
       else fill(news, `${showCount(count - counted)} new`);
     },
@@ -74,14 +81,15 @@ function overview({ count, replayed, groups, more_groups, flags, warnings }, sco
     element("p", { id: "letters-total" }, `${showCountOf(count, "dead letter")} with ${reasons}${done}.`),
     groups.map((group) => groupRow(group, flags, scope, unfolded)),
     more_groups > 0 && element("p.muted", `${showCountOf(more_groups, "rarer reason")} not listed. SQL can find them in the table dead_letters.`),
-    replayed < count && groups.length > 1 && [element("h3", "Replay all of them"), snippet(`forebay replay ${flags}`)],
+    replayed < count && groups.length > 1 && groups.every((group) => group.replayable) &&
+      [element("h3", "Replay all of them"), snippet(`forebay replay ${flags}`)],
   ];
 }
 
 function groupRow(group, flags, scope, unfolded) {
-  const { id, count, replayed, stream, stage, sink, reason, first, last } = group;
+  const { id, count, replayed, replayable, stream, stage, sink, reason, first, last } = group;
   const [refuser, remedy] = Object.hasOwn(STAGES, stage) ? STAGES[stage](sink) : [];
-  const origin = refuser ? `An event of ${stream}, refused ${refuser}` : "Written by another program";
+  const origin = refuser ? `Stream ${stream}, refused ${refuser}` : "Written by another program";
   const times = [...new Set([first, last].map(showTime))].join(" to ");
   const title = element(
     "span.grows",
@@ -94,7 +102,7 @@ function groupRow(group, flags, scope, unfolded) {
   function ontoggle() {
     unfolded[row.open ? "add" : "delete"](id);
     if (!row.open || row.children.length > 1) return;
-    const advice = replayed < count && remedy && whatToDo(remedy, id, flags);
+    const advice = replayed < count && remedy && (replayable ? whatToDo(remedy, id, flags) : element("p.warn", BARE));
     row.append(element("div.letter-group-body", advice, element("h3", "Newest first"), letterList(id, scope)));
   }
 

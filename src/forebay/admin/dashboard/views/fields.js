@@ -12,7 +12,8 @@ export default function fields(root) {
 
   let stream = "";
   let reading = null; // an AbortController
-  let counted = null; // the status's count of the stream's events when they were read
+  let counts = {}; // the latest status's, of events by stream
+  let counted = 0; // the stream's, when its fields were read
 
   function chooseStream() {
     location.hash = `fields?${new URLSearchParams({ stream: streams.value })}`;
@@ -21,7 +22,7 @@ export default function fields(root) {
   function refresh() {
     reading?.abort();
     const { signal } = (reading = new AbortController());
-    counted = null;
+    counted = counts[stream];
     lines.replaceChildren();
     load(found, async () => {
       const sample = await requestJson("fields", { query: { stream }, signal });
@@ -34,6 +35,7 @@ export default function fields(root) {
     show(parameters, status) {
       const [busiest] = Object.entries(status.events).sort(([, one], [, other]) => other - one);
       stream = parameters.get("stream") ?? busiest[0];
+      counts = status.events;
       found.replaceChildren();
       refresh();
     },
@@ -43,8 +45,9 @@ export default function fields(root) {
       fill(streams, [...names].map((name) => new Option(name, name)));
       if (document.activeElement !== streams || !names.has(streams.value)) streams.value = stream;
       fill(delivered, deliveredMisfits(status, stream));
-      counted ??= status.events[stream];
-      if (counted !== status.events[stream] && found.querySelector(".no-events")) refresh();
+      counts = status.events;
+      const showsNone = found.ariaBusy === "false" && found.querySelector(".no-events");
+      if (showsNone && counted !== counts[stream]) refresh();
     },
   };
 }
@@ -64,7 +67,7 @@ function fieldRow({ path, kinds, column, suggested, problem, misfits, example },
     all.length > 1 ? `${kind} ${showShare(count, sum(kinds))}` : kind,
   );
   const offer = problem ? `None: ${problem}` : `${suggested}, suggested`;
-  const misfit = column ? showCountOf(misfits, "null") : `${showCountOf(misfits, "value")} would not fit`;
+  const misfit = `${showCountOf(misfits, "value")} ${column ? "did" : "would"} not fit`;
   return [
     element("code", showText(path)),
     showShare(sum(kinds), events),
@@ -102,7 +105,7 @@ function deliveredMisfits(status, stream) {
       .map(({ path, count, example, last_seen }) => [
         element("code", showText(path)),
         sink,
-        [showCountOf(count, "null"), suchAs(example)],
+        [showCountOf(count, "value"), suchAs(example)],
         showTime(last_seen),
       ]),
   );
