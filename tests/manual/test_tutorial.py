@@ -89,3 +89,10 @@ def test_the_commands_print_what_the_page_shows(shell, ports, tmp_path):
         if "kill -9" in commands:  # which proves nothing if the orders are delivered already
             assert len(list(tmp_path.glob("s3/telemetry/raw/events/*/*/*.parquet"))) == 1
         shell.run(commands, shown)
+
+
+def test_the_console_has_the_views_that_the_page_names():
+    source = "".join(path.read_text() for path in (ROOT / "src/forebay/admin").rglob("*.js"))
+    names = re.findall(r"\*\*(.+?)\*\*", PAGE.read_text())
+    assert names
+    assert [name for name in names if f'"{name}"' not in source] == []
