@@ -2,9 +2,7 @@
 
 import asyncio
 import copy
-import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args
@@ -15,10 +13,8 @@ from forebay.admin import changes, monitor
 from forebay.admin.history import History, sample_of
 from forebay.admin.status import Kind
 from forebay.config import load_settings
-from forebay.delivery import hangs
 from forebay.errors import Failure
 from forebay.reports import DeliveryReport, Hang, IntakeReport, Note, SinkReport, UpkeepStatus
-from forebay.spool.cuts import Tally
 
 ROOT = Path(__file__).parents[2]
 
@@ -144,23 +140,6 @@ def test_a_hung_write_names_its_streams_and_silence_is_no_recovery(watched):
     watched.delivery.running, watched.sink.hang = True, None
     assert watched.wait() == []
     assert sorted(watched.changes()[2:]) == [("process_down", "ok"), ("sink_stalled", "ok")]
-
-
-def test_a_call_hangs_once_it_is_silent_for_long_or_outlasts_the_others_by_far(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(hangs, "time", clock)
-    now, watch, backlog = 100, hangs.Hangs(), {"a": Tally(events=4), "b": Tally(events=1)}
-    began, may_end = threading.Event(), threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        watch.watch(pool.submit(lambda: (began.set(), may_end.wait(30))), ["a"], 20 * 2**20)
-        watch.watch(pool.submit(list), ["b"])
-        began.wait(30)
-        found = []
-        for now, progress in (124, 0), (126, 0), (130, 1), (240, 2), (250, 3):  # noqa: B007
-            found.append(watch.look(progress, backlog))
-        may_end.set()
-    assert found == [None, Hang(26, {"a": 4}), None, None, Hang(150, {"a": 4})]
-    assert watch.look(3, backlog) is None
 
 
 def test_the_history_says_when_it_happened(watched):

@@ -3,6 +3,7 @@
 import errno
 import threading
 
+from forebay.delivery import hangs
 from forebay.sinks.base import Refused, Sink, Written
 from forebay.sinks.by_table import write_by_table
 from forebay.spool.frames import Group, pack_lengths
@@ -64,6 +65,17 @@ def test_a_dead_letter_keeps_the_event_and_where_it_came_from(delivery):
         "event": {"bad": 1.5},
     }
     assert (run.engine.report().dead_letters, run.report("out").delivered_events) == (1, 1)
+
+
+def test_a_write_that_hangs_names_its_stream_until_it_ends(delivery, monkeypatch):
+    monkeypatch.setattr(hangs, "PATIENCE_SECONDS", 0)
+    run = scripted(delivery, sink := Scripted())
+    sink.may_write.clear()
+    run.add({}, {})
+    run.step_until(lambda: (hang := run.report("out").hang) and hang.streams == {"events": 2})
+    sink.may_write.set()
+    run.deliver()
+    assert run.report("out").hang is None
 
 
 def test_failed_tries_make_no_more_dead_letters(delivery):
