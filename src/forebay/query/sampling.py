@@ -25,9 +25,7 @@ _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 def sample(table: StreamTable, size: int) -> Iterator[bytes]:
     """Events from files that are spread from the newest to the oldest."""
-    found = [(path, kind) for kind, paths in table.files().items() for path in paths]
-    found.sort(key=lambda file: file[0], reverse=True)
-    files = found[:: len(found) // _FILES + 1]
+    files = _spread_files(table)
     counts = [_count(table, path, kind) for path, kind in files]
     chosen = set(random.Random(0).sample(range(sum(counts)), min(size, sum(counts))))
     for (path, kind), first in zip(files, itertools.accumulate([0, *counts]), strict=False):
@@ -38,6 +36,25 @@ def sample(table: StreamTable, size: int) -> Iterator[bytes]:
                 yield event
                 if (room := room - len(event)) < 0:
                     break
+
+
+def quick_sample(table: StreamTable, size: int, most_bytes: int) -> Iterator[bytes]:
+    """The first events of the same files, which takes as long whatever their sizes."""
+    files = _spread_files(table)
+    for path, kind in files:
+        share, room = size // len(files), most_bytes // len(files)
+        wanted = itertools.chain(itertools.repeat(True, share), itertools.repeat(False))
+        with _open(table, path) as file:
+            for event in itertools.islice(_events(file, kind, wanted), share):
+                yield event
+                if (room := room - len(event)) < 0:
+                    break
+
+
+def _spread_files(table: StreamTable) -> list[tuple[str, FileKind]]:
+    found = [(path, kind) for kind, paths in table.files().items() for path in paths]
+    found.sort(key=lambda file: file[0], reverse=True)
+    return found[:: len(found) // _FILES + 1]
 
 
 @contextlib.contextmanager

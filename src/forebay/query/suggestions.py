@@ -83,7 +83,8 @@ def as_toml(
     stream: str, events: int, suggestions: list[Suggestion], declared: int
 ) -> Iterator[str]:
     """Lines that are safe to print. The first `declared` suggestions are never left out."""
-    yield f"# From {events:,} events. Each line says how many of them have the field."
+    plural = "s" * (events != 1)
+    yield f"# From {events:,} event{plural}. Each line says how many of them have the field."
     yield f"[streams.{stream}.columns]"
     lines = [_line(suggestion, events) for suggestion in commonest(suggestions, declared)]
     width = min(48, max((len(setting) for setting, _ in lines), default=0))

@@ -1,8 +1,6 @@
 """A stream's fields, as `forebay columns` finds them, and how they fit its declared columns."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -15,14 +13,14 @@ from forebay.errors import Failure
 from forebay.notes import Notes
 from forebay.query.console.stored import stored_table
 from forebay.query.console.waiting import DELIVERY_IS_SILENT, read_waiting
-from forebay.query.sampling import sample
+from forebay.query.sampling import quick_sample
 from forebay.query.suggestions import as_toml, commonest, suggest
 from forebay.rows.columns import with_columns
 from forebay.sinks.columns import column_problem
 from forebay.spool.cuts import Waiting
 
 _SAMPLED_EVENTS = 5000  # from the spool, and as many from the lake
-_SAMPLED_BYTES = 32 * MIB  # likewise
+_SAMPLED_BYTES = 32 * MIB  # from the lake
 
 
 class Field(msgspec.Struct):
@@ -42,7 +40,7 @@ def describe(settings: Settings, waiting: Waiting | None, name: str) -> bytes:
     in_spool = Counter(rows["data"].cast(pa.binary()).to_pylist())
     stored: Counter[bytes] = Counter()
     try:
-        stored.update(_within_limit(sample(stored_table(settings, name), _SAMPLED_EVENTS)))
+        stored.update(quick_sample(stored_table(settings, name), _SAMPLED_EVENTS, _SAMPLED_BYTES))
     except Failure as failure:
         warnings.append(f"Only events in the spool were looked at: {failure}.")
     events = list((in_spool | stored).elements())  # one that was delivered meanwhile is in both
@@ -72,15 +70,6 @@ def describe(settings: Settings, waiting: Waiting | None, name: str) -> bytes:
             "warnings": warnings,
         }
     )
-
-
-def _within_limit(events: Iterator[bytes]) -> Iterator[bytes]:
-    events, measured = itertools.tee(events)
-    sizes_before = itertools.accumulate(map(len, measured), initial=0)
-    for size, event in zip(sizes_before, events, strict=False):
-        if size > _SAMPLED_BYTES:
-            return
-        yield event
 
 
 def _misfits(events: list[bytes], columns: dict[str, ColumnType], stream: Stream) -> Notes:

@@ -71,7 +71,8 @@ function overview({ count, replayed, groups, more_groups, flags, warnings }, sco
   const notes = warnings.map((warning) => element("p.banner.warn", showText(warning)));
   if (!count) {
     const what = "An event that a schema, a transform or a sink refuses is kept here, to be replayed.";
-    return [notes, element("p.muted.no-letters", `There are no dead letters${scope.query.hours && " in this period"}. ${what}`)];
+    const none = warnings.length ? "None were found" : "There are no dead letters";
+    return [notes, element("p.muted.no-letters", `${none}${scope.query.hours && " in this period"}. ${what}`)];
   }
   if (groups.length === 1) unfolded.add(groups[0].id);
   const reasons = showCountOf(groups.length + more_groups, "reason");

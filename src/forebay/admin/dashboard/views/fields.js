@@ -53,7 +53,7 @@ export default function fields(root) {
 }
 
 function fieldTable({ events, fields, more_fields }) {
-  if (!events) return element("p.muted.no-events", "This stream has no events yet. Its fields appear with the first.");
+  if (!events) return element("p.muted.no-events", "No events of this stream were found. Its fields appear with the next one.");
   const columns = ["Field", { title: "In events", number: true }, "Values", "Column", "Misfits"];
   const rest = more_fields ? ` ${showCountOf(more_fields, "rarer field")} not listed.` : "";
   return [
