@@ -30,6 +30,7 @@ class LakeReader:
 
     async def flush(self) -> list[str]:
         """Has the collector deliver what it holds. Returns warnings of what is still missing."""
+        self._check_room()  # or the refusal would come only after the flush
         began = time.time()
         try:
             flushing = self._collector.delivery.call("flush", _FLUSH_SECONDS)
@@ -42,9 +43,7 @@ class LakeReader:
 
         It is stopped if the request's client hangs up.
         """
-        if len(self._jobs) >= self._most_jobs:
-            message = f"{self._most_jobs} queries are running or waiting, which is the limit"
-            raise Denied(503, "overloaded", message)
+        self._check_room()
         self._jobs.add(task := asyncio.create_task(self._run(job, arguments)))
         task.add_done_callback(self._jobs.discard)
         try:
@@ -64,6 +63,11 @@ class LakeReader:
             task.cancel()
         ending = [*self._jobs, *map(_end, self._idle)]
         await asyncio.gather(*ending, return_exceptions=True)
+
+    def _check_room(self) -> None:
+        if len(self._jobs) >= self._most_jobs:
+            message = f"{self._most_jobs} queries are running or waiting, which is the limit"
+            raise Denied(503, "overloaded", message)
 
     async def _run(self, job: str, arguments: tuple[object, ...]) -> Any:
         async with self._turns:

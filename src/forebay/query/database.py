@@ -55,17 +55,21 @@ def add_views(
     sql: str | None,
     raw: bool = False,
     lake: str | None = None,
-) -> None:
+) -> list[str]:
+    """Returns the URLs of the files that they read."""
     if lake and sql and PROGRESS in sql.lower():
         add_progress(database, lake)  # first, or the query could not be planned to skip files
     scans = find_scans(database, tables, sql) if sql else {}
     trials = database.cursor()  # an error there leaves the query's transaction alone
+    urls: list[str] = []
     for table in tables:
         reads = scans.get(table.name, [])
         files = _files(trials, table, reads, raw)
         columns = {column for scan in reads for column in scan.columns} if reads else None
         table.check_layouts(table.columns if columns is None else columns)
         create_view(database, table, files, raw, columns)
+        urls += (table.url(path) for paths in files.values() for path in paths)
+    return urls
 
 
 def _files(

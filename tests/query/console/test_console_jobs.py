@@ -179,6 +179,16 @@ def test_the_locks_alone_refuse_other_files(settings, folder, monkeypatch):
         ask(settings, FILES[0].format(folder=folder))
 
 
+def test_an_error_shows_no_secret_of_a_sink(settings, monkeypatch):
+    def fail(*_):
+        raise Failure("the catalog refused hush-hush")
+
+    monkeypatch.setattr(sandbox, "open_lakes", fail)
+    settings.sinks["lake"] = SinkSettings(url="s3://a/b", options={"token": "hush-hush"})
+    with pytest.raises(Failure, match=r"refused \*\*\*$"):
+        ask(settings, "FROM events")
+
+
 def test_values_stay_exact_and_text_stays_text(settings):
     sql = r"""SELECT 9007199254740993 AS n, 12345678901234567890.123456789 AS n,
         'nan'::DOUBLE AS nan, '\x00\xFF'::BLOB AS blob, {'a': [9007199254740993]} AS nested,

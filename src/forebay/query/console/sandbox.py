@@ -34,8 +34,7 @@ def connect(settings: Settings, sql: str) -> Iterator[tuple[duckdb.DuckDBPyConne
     with as_bad_query():
         _rehearse(sql, lake, tables)
         with open_limited(tables) as database:
-            add_views(database, tables, sql, lake=lake)
-            lock(database, (url for table in tables for url in table.listed))
+            lock(database, add_views(database, tables, sql, lake=lake))
             yield database, [*without_a_lake(settings, tables), *lost_layouts(tables)]
 
 
