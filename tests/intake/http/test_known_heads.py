@@ -2,12 +2,14 @@
 
 import asyncio
 import random
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from msgspec.structs import replace
 
 from forebay.config import load_settings
 from forebay.intake import protocols
+from forebay.intake.auth.tokens import offered_secrets
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.single import parse_single
 from forebay.intake.http import heads
@@ -35,6 +37,9 @@ DECIDING = [
 NAMES = [b"X-Forwarded-For", b"traceparent", b"User-Agent", b"Hosts", b"x_Type.1", b"X-Type"]
 NAMES += [b"Idempotency-Key", b"idempotency-key", b"Content-Lengt", b"Connection-Id"]
 ODD = [b"\r", b"\n", b"\r\n", b"\r\n ", b"\r\n\t", b" ", b"\t", b":", b"\0", b"\x7f", b"\xff", b"("]
+QUERY_PIECES = (
+    "& & &_=17 &token= token writeKey=k %74oken=t tokens = a+b # ? ; &utm.id= é".encode().split()
+)
 
 
 def some_head(chance, oddities):
@@ -44,12 +49,20 @@ def some_head(chance, oddities):
         lines.append(name + chance.choice([b": ", b":", b":\t "]) + value)
     chance.shuffle(lines)
     first = chance.choice([b"POST /events HTTP/1.1"] * 3 + [b"POST /hook HTTP/1.0"])
+    if chance.random() < 0.3:
+        first = first.replace(b" H", b"?%b H" % some_query(chance, chance.randrange(3)))
     return made_odd(chance, b"\r\n".join([first, *lines]), oddities)
+
+
+def some_query(chance, pieces):
+    return b"".join(chance.choices(QUERY_PIECES, k=pieces))
 
 
 def made_odd(chance, text, oddities):
     for _ in range(oddities):
-        edges = [at + step for at, byte in enumerate(text) if byte in b"\r:" for step in (0, 1, 2)]
+        edges = [
+            at + step for at, byte in enumerate(text) if byte in b"\r:?&" for step in (0, 1, 2)
+        ]
         at = chance.choice([0, len(text), chance.randrange(len(text)), *edges])
         text = text[:at] + chance.choice(ODD) + text[at + (chance.random() < 0.2) :]
     return text.partition(b"\r\n\r\n")[0]
@@ -96,7 +109,7 @@ async def test_a_layout_recognises_what_cutting_does_and_nothing_else(monkeypatc
         text = some_head(chance, 0)
         if not (heads._is_well_formed.fullmatch(text) and (head := parsed(server, text))):
             continue
-        cutting, laid_out = heads.KnownHeads(), heads.KnownHeads()
+        cutting, laid_out = (heads.KnownHeads(server._router.queries) for _ in range(2))
         cutting._until_layout, layout = -1, heads._layout_of(text)
         laid_out._layouts = {lines: [layout] for lines in range(20)}
         for known in cutting, laid_out:
@@ -126,6 +139,33 @@ async def test_a_head_with_a_new_length_is_what_the_parser_makes_of_it(max_body)
     assert recognised > 150
     known.remember(text := b"POST /a HTTP/1.1\r\nContent-Length: 2", parsed(server, text))
     assert known.similar(text + b"1").length == 21
+
+
+@in_a_loop
+async def test_cutting_a_query_keeps_all_that_is_read_of_it():
+    recording = {"streams": {"events": {"request": ["query:utm.id"]}}}
+    router, chance = (
+        Intake().router(load_settings({"spool": "unused"} | recording)),
+        random.Random(1),
+    )
+
+    def read(target):
+        query = urlsplit(target.decode()).query
+        return offered_secrets("", query), parse_qs(query).get("utm.id")
+
+    for _ in range(5000):
+        target = b"/events?" + some_query(chance, chance.randrange(8))
+        assert read(router.queries.in_target(target)) == read(target), target
+    assert router.queries.in_target(b"/?a=%20&token=t&17&utm.id=1&b[]=") == b"/?token=t&utm.id=1"
+
+
+@in_a_loop
+async def test_a_query_that_differs_each_time_needs_no_parser(monkeypatch):
+    intake, path = Intake(WITH_A_TOKEN), b"/events?_=%d&token=a-secret-of-some-length"
+    await intake.converse(post(b"{}", path=path % 0))
+    assert (await intake.converse(post(b"{}", path=path % 1 + b"s"))).statuses == [401]
+    monkeypatch.delattr(RequestReader, "feed")
+    assert (await intake.converse(post(b"{}", path=path % 2))).statuses == [200]
 
 
 @in_a_loop

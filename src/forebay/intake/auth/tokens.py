@@ -12,6 +12,8 @@ from forebay.intake.auth.scrubber import Scrubber
 from forebay.intake.events.refusal import Refusal
 from forebay.processes.nameless_files import nameless_file
 
+SECRET_PARAMETERS = ("token", "writeKey")
+
 
 def offered_secrets(authorization: str, query: str) -> list[str]:
     """What a request's head offers as a token."""
@@ -27,7 +29,7 @@ def offered_secrets(authorization: str, query: str) -> list[str]:
     if query:
         # A base64 secret is often pasted into a URL with its plus signs as they are.
         for fields in (parse_qs(query), parse_qs(query.replace("+", "%2B"))):
-            secrets += fields.get("token", []) + fields.get("writeKey", [])
+            secrets += [value for name in SECRET_PARAMETERS for value in fields.get(name, [])]
     return list(filter(None, secrets))
 
 

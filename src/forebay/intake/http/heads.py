@@ -2,8 +2,8 @@
 
 A load balancer adds a trace id and the client's address, and then no two heads are the same. But a
 head means what it would mean without the headers that neither llhttp nor the router reads, so it is
-also looked up with those cut out. Only well-formed lines are cut, and only well-formed remainders
-are remembered: whatever is odd goes to the parser.
+also looked up with those cut out, and the query's unread parameters too. Only well-formed parts are
+cut, and only well-formed remainders are remembered: whatever is odd goes to the parser.
 
 Clients send the same names in the same order again and again. A pattern that spells those names
 out cuts in half the time, so the commonest such layouts get one.
@@ -17,6 +17,7 @@ from stringzilla import count
 
 from forebay.config.values import KIB, MIB
 from forebay.intake.http.parser import DECIDING_HEADERS, MAX_HEAD_BYTES, Head, wanted_in
+from forebay.intake.http.queries import QueryCutter
 from forebay.intake.offload import TRIVIAL_BYTES
 
 _LONGEST_KEPT_BYTES = 2 * KIB
@@ -28,6 +29,7 @@ _MAX_LAYOUT_LINES, _MAX_LAYOUT_BYTES = 48, 4 * KIB
 # A pattern takes milliseconds to compile, so ever more heads must lack one before the next is made.
 _FIRST_LAYOUT_AFTER, _LAST_LAYOUTS_AFTER = 64, 2**15
 
+_QUESTION_MARK = ord("?")
 _NAME = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]++"
 _TEXT = rb"[\t -~\x80-\xff]*+"
 _VALUE = _TEXT + rb"(?![^\r])"
@@ -85,7 +87,8 @@ class _Kept:
 class KnownHeads:
     """A head's text is all that comes before its blank line."""
 
-    def __init__(self) -> None:
+    def __init__(self, queries: QueryCutter) -> None:
+        self._cut_query = queries.in_head
         self._whole, self._cut, self._any_length = _Kept(), _Kept(), _Kept()
         self.same = self._whole.heads.get
         self._until_sample = _SAMPLED
@@ -109,6 +112,8 @@ class KnownHeads:
             rest = _cut_incidental(b"", text)
             if rest not in self._cut.heads and len(split := _split_at_key(rest)) == 3:
                 rest, key = split[0] + split[2], split[1]
+        if _QUESTION_MARK in rest:
+            rest = self._cut_query(rest)
         if (head := self._cut.heads.get(rest) or self._with_new_length(rest)) is None:
             return None
         if key is not None:
@@ -126,7 +131,7 @@ class KnownHeads:
         if head.idempotency_key is None and not head.headers:
             self._whole.add(text, head)
         if _is_well_formed.fullmatch(text):
-            rest = b"".join(_split_at_key(_cut_incidental(b"", text))[::2])
+            rest = self._cut_query(b"".join(_split_at_key(_cut_incidental(b"", text))[::2]))
             bare = replace(head, idempotency_key=None, user_agent=None, headers={}, lines=b"")
             self._cut.add(rest, bare)
             if len(parts := _split_at_length(rest)) == 3 and head.length <= TRIVIAL_BYTES:

@@ -11,7 +11,7 @@ import msgspec
 from forebay.config import Settings
 from forebay.config.streams import reach
 from forebay.intake import offload
-from forebay.intake.auth.tokens import Tokens, offered_secrets
+from forebay.intake.auth.tokens import SECRET_PARAMETERS, Tokens, offered_secrets
 from forebay.intake.events.id_secret import hiding_secret
 from forebay.intake.events.identity import protocol_ids, stream_ids
 from forebay.intake.events.refusal import Refusal
@@ -20,13 +20,14 @@ from forebay.intake.events.text import declared_charset
 from forebay.intake.http.cors import Origins, preflight_headers
 from forebay.intake.http.encodings import content_encoding
 from forebay.intake.http.handlers import CHEAP_BYTES, EventsHandler, Handler, PageHandler
+from forebay.intake.http.queries import QueryCutter
 from forebay.intake.http.reading import BodyReader
 from forebay.intake.http.refusal_log import Intent, RefusalLog
 from forebay.intake.http.replies import KEEP_ALIVE
 from forebay.intake.protocols import all_routes
 from forebay.intake.protocols.base import Headers, Page, Protocol, Replies, Route
 from forebay.intake.refused import RefusedTable
-from forebay.intake.request.recorder import recorded_headers, recorders
+from forebay.intake.request.recorder import recorded_headers, recorded_parameters, recorders
 from forebay.reports import IntakeReport
 from forebay.rows.redact import Redactor
 
@@ -82,6 +83,7 @@ class Router:
         self._has_proxies = bool(settings.trusted_proxies)
         self.max_body = int(settings.max_body)
         self._recorders = recorders(settings, self._tokens.scrubbers.values())
+        self.queries = QueryCutter([*SECRET_PARAMETERS, *recorded_parameters(settings)])
         self.wanted_headers = recorded_headers(settings) | frozenset(
             name.encode()
             for route in self._routes.values()

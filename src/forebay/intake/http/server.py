@@ -37,7 +37,6 @@ class HttpServer:
         self.now = time.monotonic()  # as of the last tick
         self.stopping = False
         self.connections: dict[Connection, None] = {}  # oldest first
-        self.known_heads = KnownHeads()
         self.held_heads: dict[Connection, bytes] = {}  # each awaits its body
         self._handlers: dict[tuple[Any, ...], Handler] = {}
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _RESERVED_DESCRIPTORS
@@ -55,7 +54,7 @@ class HttpServer:
         self.extra_headers = router.wanted_headers - KEPT_HEADERS
         self.memory.limit_bytes = max(MAX_HELD_BYTES, 4 * router.max_body)
         self._handlers.clear()
-        self.known_heads.clear()
+        self.known_heads = KnownHeads(router.queries)
 
     async def earlier_requests_done(self) -> None:
         """Returns once the requests that began before the last `use` have their replies."""
@@ -106,6 +105,8 @@ class HttpServer:
 
     def resolve(self, routing: tuple[Any, ...]) -> Handler:
         """Takes a method, a target, and pairs of a header's name and value."""
+        if b"?" in routing[1]:
+            routing = routing[0], self._router.queries.in_target(routing[1]), *routing[2:]
         if handler := self._handlers.get(routing):
             return handler
         method, target, *pairs = routing

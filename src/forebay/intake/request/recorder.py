@@ -53,6 +53,11 @@ def recorded_headers(settings: Settings) -> frozenset[bytes]:
     return frozenset([*names, FORWARDED_FOR] if settings.trusted_proxies else names)
 
 
+def recorded_parameters(settings: Settings) -> list[str]:
+    entries = [entry for stream in settings.streams.values() for entry in stream.request]
+    return [name for entry in entries for name in fields.named([entry], fields.QUERY).values()]
+
+
 def recorders(settings: Settings, scrubbers: Collection[Scrubber]) -> dict[str, "Recorder"]:
     """By stream, for those that may record anything, for themselves or their routes' targets."""
     shared = cache(lambda *entries: Recorder(settings, list(entries), scrubbers))
