@@ -37,7 +37,7 @@ def describe(settings: Settings, waiting: Waiting | None, name: str) -> bytes:
     """As JSON."""
     stream, warnings = settings.streams[name], [] if waiting else [DELIVERY_IS_SILENT]
     rows, _ = read_waiting(settings, name, waiting, _SAMPLED_EVENTS)
-    in_spool = Counter(rows["data"].cast(pa.binary()).to_pylist())
+    in_spool: Counter[bytes] = Counter(rows["data"].cast(pa.binary()).to_pylist())
     stored: Counter[bytes] = Counter()
     try:
         stored.update(quick_sample(stored_table(settings, name), _SAMPLED_EVENTS, _SAMPLED_BYTES))
