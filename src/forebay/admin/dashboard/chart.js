@@ -105,6 +105,6 @@ function layoutOf({ series, xType, xRange, ySuffix, legend = series.length > 1 }
     hoverlabel: { bgcolor: card, bordercolor: line, font: { color: text }, namelength: -1 },
     dragmode: false,
     xaxis: { ...axis, type: xType ?? "-", range: xRange, showgrid: false, showline: true },
-    yaxis: { ...axis, ...PLAIN_NUMBERS, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.6~r" },
+    yaxis: { ...axis, ...PLAIN_NUMBERS, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.15~r" },
   };
 }

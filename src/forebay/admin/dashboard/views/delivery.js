@@ -11,6 +11,7 @@ const SINK_STATES = {
   unknown: ["warn", "Unknown"],
 };
 const MAX_STUCK_STREAMS = 10;
+const MONTH_SECONDS = 30 * 86_400;
 
 export function sinksCard({ sinks }) {
   const columns = ["Sink", "State", ...numbers("Delivered", "Backlog", "Oldest waiting")];
@@ -57,13 +58,18 @@ export function sourcesCard({ sources, source_lag, source_missed }) {
 }
 
 export function spoolCard({ spool: { used_bytes, limit_bytes, disk_free_bytes, seconds_until_full, full } }) {
-  const filling = seconds_until_full !== null;
-  const outlook = full ? "Full" : filling ? `Full in about ${showDuration(seconds_until_full)}` : "Not filling up";
-  const tone = full ? "bad" : filling ? "warn" : "good";
+  const [tone, outlook] = outlookOf(full, seconds_until_full);
   return card(
     "Spool",
     element("p.figures", element("span", element("b", showSize(used_bytes)), ` of ${showSize(limit_bytes)}`)),
     element(`progress.${tone}`, { max: limit_bytes, value: used_bytes, ariaLabel: "Share of the spool in use" }),
     element("p", element(`span.${tone}`, outlook), element("span.muted", ` · ${showSize(disk_free_bytes)} free on the disk`)),
   );
+}
+
+function outlookOf(full, secondsUntilFull) {
+  if (full) return ["bad", "Full"];
+  if (secondsUntilFull === null) return ["good", "Not filling up"];
+  if (secondsUntilFull > MONTH_SECONDS) return ["good", "Room for over a month"];
+  return ["warn", `Full in about ${showDuration(secondsUntilFull)}`];
 }

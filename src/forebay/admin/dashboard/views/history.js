@@ -19,6 +19,7 @@ const SEVERITIES = {
 export class History {
   #range = DEFAULT_RANGE;
   #askedAt = 0;
+  #drawn = null; // what the charts show, as text to compare
   #ranges = element("nav.ranges", { ariaLabel: "Time range" });
   #problem = element("div.view");
   #panels = makePanels();
@@ -52,6 +53,14 @@ export class History {
     fill(this.#problem, history instanceof Error && errorNote(history));
     if (history instanceof Error) return;
     fill(this.#changes, element("ol", history.changes.map(changeRow)));
+    this.#draw(history, seconds);
+  }
+
+  // Only for a new point: a day of them takes the browser a while.
+  #draw(history, seconds) {
+    const wanted = [history.started_at, history.times.length && history.times.at(-1).toFixed(), seconds].join();
+    if (wanted === this.#drawn) return;
+    this.#drawn = wanted;
     const start = Math.min(history.time - MIN_AXIS_SECONDS, Math.max(history.time - seconds, history.started_at));
     const axis = { x: history.times.map(showDateTime), xRange: [start, history.time].map(showDateTime), xType: "date" };
     for (const panel of this.#panels) panel.draw(axis, history);

@@ -66,7 +66,8 @@ class Panel {
     fill(this.#peaks, lines.map(peakOf));
 
     const [unitName, size] = unit?.(Math.max(...lines.map(({ peak }) => peak))) ?? ["", 1];
-    const series = lines.map(({ name, colour, values }) => ({ name, colour, y: values.map((value) => value && value / size) }));
+    const scaled = (value) => value && Number((value / size).toFixed(3));
+    const series = lines.map(({ name, colour, values }) => ({ name, colour, y: values.map(scaled) }));
     drawChart(this.#plot, { ...axis, label: title, series, ySuffix: unitName && ` ${unitName}`, legend: false });
   }
 }
