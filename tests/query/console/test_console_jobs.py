@@ -8,13 +8,14 @@ import shutil
 from decimal import Decimal
 
 import duckdb
-import psutil
 import pytest
 
 from forebay.config import Settings
 from forebay.config.sinks import SinkSettings
 from forebay.config.streams import Stream
 from forebay.errors import Failure
+from forebay.lake.stores.base import open_store
+from forebay.lake.tables.journal import last_number, record_path
 from forebay.query.console import allowed, limits, sandbox
 from forebay.query.console.process import run_job
 from support import lakes
@@ -236,9 +237,11 @@ def test_a_query_does_not_spill(settings, monkeypatch):
 
 def test_a_job_that_has_ended_keeps_no_file_from_upkeep(settings):
     def held():
-        return [f for f in psutil.Process().open_files() if settings.sinks["lake"].url in f.path]
+        store = open_store(settings.sinks["lake"].url)
+        return store.is_held(record_path("events", last_number(store, "events")))
 
-    ask(settings, "FROM events")
+    with sandbox.connect(settings, "FROM events"):
+        assert held()
     failure = run_job(
         "forebay.query.console.answers:answer", settings, "SELECT error(id) FROM events", []
     )
