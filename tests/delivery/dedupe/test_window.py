@@ -108,7 +108,7 @@ def test_a_write_that_fails_but_lasts_marks_its_keys_as_seen(lanes, monkeypatch)
 
 def test_keys_whose_hashes_collide_are_told_apart(lanes, monkeypatch):
     def same_hash(self, keys):
-        return (pa.array([1] * (len(keys) // 16), pa.uint32()),) * 2
+        return [pa.array([1] * (len(keys) // 16), kind) for kind in (pa.uint32(), pa.uint16())]
 
     monkeypatch.setattr(KeyIndex, "_hash", same_hash)
     offer(lanes, range(0, 40, 2))

@@ -1,8 +1,8 @@
 """Says where in the ledger's list of keys a key may be. The ledger has the last word.
 
 This is zlib's hash chain. `heads` has the newest key of each bucket, and a ring has, for each key,
-32 more bits of its hash and a link to the one before it in the bucket. Nothing is ever deleted: a
-chain ends where its links get older than the ring. A key takes about 12 bytes, and Arrow follows
+16 more bits of its hash and a link to the one before it in the bucket. Nothing is ever deleted: a
+chain ends where its links get older than the ring. A key takes about 8 bytes, and Arrow follows
 the chains of many keys at once.
 """
 
@@ -26,7 +26,7 @@ from forebay.durable import create_private
 from forebay.spool.frames import KEY_BYTES
 
 _MAX_NUMBER = 2**32 - 1
-_WORD_BYTES = 4
+_WORD_BYTES, _TAG_BYTES = 4, 2
 _CHECKSUM_BYTES = 8
 _SLICE_KEYS = 8192  # the heads of this many fit the processor's cache
 
@@ -46,15 +46,15 @@ class KeyIndex:
     def __init__(self, header: _Header) -> None:
         self._header = header
         capacity = header.capacity
-        self._bucket_bits = (capacity * 3 // 4).bit_length() or 1
+        self._bucket_bits = (capacity // 3).bit_length() or 1
         buckets = 2**self._bucket_bits
-        self._memory = mmap.mmap(-1, _WORD_BYTES * (buckets + 2 * capacity), mmap.MAP_PRIVATE)
+        words_end = _WORD_BYTES * (buckets + capacity)
+        self._memory = mmap.mmap(-1, words_end + _TAG_BYTES * capacity, mmap.MAP_PRIVATE)
         with suppress(AttributeError, OSError):  # halves the cost of a random read, where it exists
             self._memory.madvise(mmap.MADV_HUGEPAGE)
-        words = memoryview(self._memory).cast("I")
-        self._heads = words[:buckets]
-        self._tags = words[buckets : buckets + capacity]
-        self._links = words[buckets + capacity :]
+        words = memoryview(self._memory)[:words_end].cast("I")
+        self._heads, self._links = words[:buckets], words[buckets:]
+        self._tags = memoryview(self._memory)[words_end:].cast("H")
 
     @classmethod
     def empty(cls, capacity: int, start: int) -> Self:
@@ -110,7 +110,7 @@ class KeyIndex:
     def candidates(self, keys: bytes) -> Iterator[tuple[int, int]]:
         """Pairs of a position that may hold one of the keys, and that key's place among them."""
         header = self._header
-        all_tags, links = _as_array(self._tags), _as_array(self._links)
+        all_tags, links = _as_array(self._tags, pa.uint16()), _as_array(self._links)
         capacity = _word(header.capacity)
         expired = _word(max(0, header.end - header.start - header.capacity))
         buckets, tags = self._hash(keys)
@@ -134,11 +134,11 @@ class KeyIndex:
             )
         )
 
-        def word_at(bit: int) -> pa.Array:
-            shifted = pc.shift_right(hashes, pa.scalar(bit, pa.uint64()))
-            return shifted.cast(pa.uint32(), safe=False)
+        def bits_from(bit: int, kind: pa.DataType) -> pa.Array:
+            return pc.shift_right(hashes, pa.scalar(bit, pa.uint64())).cast(kind, safe=False)
 
-        return word_at(64 - self._bucket_bits), word_at(32 - self._bucket_bits)
+        bucket_at = 64 - self._bucket_bits
+        return bits_from(bucket_at, pa.uint32()), bits_from(bucket_at - 8 * _TAG_BYTES, pa.uint16())
 
     def save(self, path: Path, ledger: str) -> None:
         """Not synced: a torn file fails its checksum, and the index is then rebuilt."""
@@ -175,5 +175,5 @@ def _as_array(values: "memoryview | array[int]", kind: pa.DataType | None = None
 
 
 def _as_words(values: pa.Array) -> memoryview:
-    words = memoryview(values.buffers()[1]).cast("B").cast("I")
+    words = memoryview(values.buffers()[1]).cast("B").cast("I" if values.type == pa.uint32() else "H")
     return words[values.offset : values.offset + len(values)]
