@@ -164,3 +164,10 @@ def test_a_tally_is_not_trusted_beside_a_number_that_msgspec_refuses():
     with_columns(table_of(['{"x":{"a":1}}']), {"a": "int64"}, Notes())
     rows = with_columns(table_of(['{"a":1}', '{"a":1e999,"a":2}']), {"a": "int64"}, Notes())
     assert rows["data"].to_pylist() == ['{"a":1}', '{"a":2}']
+
+
+def test_arrow_reads_a_slice_of_events_that_no_line_feed_parts(readings):
+    table = table_of([f'{{"a":{number}}}' for number in range(9)]).slice(2, 3)
+    rows = with_columns(table, dict.fromkeys("abcd", "int64"), Notes())
+    assert rows["a"].to_pylist() == [2, 3, 4]
+    assert readings[0]

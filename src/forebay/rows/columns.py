@@ -1,7 +1,7 @@
 """Typed columns from the events' JSON.
 
-Arrow reads them if they are many and each has one type. Otherwise msgspec decodes the table in one
-call, and only the wanted fields, whatever their types. Values that don't fit are masked out.
+Arrow reads them if they are several and each has one type. Otherwise msgspec decodes the table in
+one call, and only the wanted fields, whatever their types. Values that don't fit are masked out.
 """
 
 import contextlib

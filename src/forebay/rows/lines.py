@@ -15,8 +15,12 @@ def as_lines(texts: pa.ChunkedArray) -> pa.Buffer:
 
 
 def back_to_back(texts: pa.ChunkedArray) -> pa.Buffer:
-    joined = texts.combine_chunks()
-    return joined.buffers()[2][: pc.sum(pc.binary_length(joined), min_count=0).as_py()]
+    if not len(texts):
+        return pa.py_buffer(b"")
+    joined = texts.chunk(0) if texts.num_chunks == 1 else texts.combine_chunks()  # which copies
+    _, offsets, data = joined.buffers()
+    starts = memoryview(offsets).cast("B").cast("q" if joined.type == pa.large_string() else "i")
+    return data[starts[joined.offset] : starts[joined.offset + len(joined)]]
 
 
 def json_lines(table: pa.Table) -> pa.ChunkedArray:

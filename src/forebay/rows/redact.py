@@ -129,7 +129,7 @@ class Redactor:
         elif parent is None:
             yield value
 
-    def redact(self, event: Raw) -> Raw:
+    def redact(self, event: bytes | Raw) -> Raw:
         text = compact(event)
         if (
             _SPECVERSION in text
@@ -140,11 +140,11 @@ class Redactor:
             return Raw(without_echoes(left, self.hidden_values(text.decode())).encode())
         return self._within(Raw(text), "")
 
-    def redact_each(self, events: list[Raw]) -> list[bytes | Raw]:
+    def redact_each(self, events: Sequence[bytes | Raw]) -> list[bytes | Raw]:
         """The same as `redact` for each, in far fewer calls."""
         redacted: list[bytes | Raw] = []
         for first in range(0, len(events), _MOST_AT_ONCE):
-            array = encode_fields(some := events[first : first + _MOST_AT_ONCE])
+            array = b"[%b]" % b",".join(some := events[first : first + _MOST_AT_ONCE])
             if 0x20 in array or 0x09 in array or 0x0A in array or 0x0D in array:
                 array = compact(array)
             if contains(array, _SPECVERSION):

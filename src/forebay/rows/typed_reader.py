@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from forebay.config.streams import split_path
-from forebay.rows.lines import as_lines
+from forebay.rows.lines import back_to_back
 from forebay.rows.paths import Tree, objects_in
 from forebay.rows.values import EXACT_INTEGERS
 
-_FEWEST_FIELDS = 8  # msgspec is quicker at skipping the others
+_FEWEST_FIELDS = 3  # msgspec is quicker at skipping the others
 _LONGEST_PAUSE = 32  # tables
 _NEGATIVE_ZERO_BITS = -(2**63)
 _WHOLE_NEGATIVE_ZERO = r":\s*-0[\s,}]"  # an integer, and so without a sign
@@ -62,10 +62,10 @@ def typed_reader(paths: tuple[str, ...]) -> TypedReader:
 def _read(events: pa.ChunkedArray, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array] | None:
     if not (options := _options(tuple(types.items()))):
         return None
-    lines = as_lines(events)
-    at_once = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    text = back_to_back(events)  # within one block, objects need no line feed between them
+    at_once = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(lines), at_once, options)
+        table = pyarrow.json.read_json(pa.BufferReader(text), at_once, options)
     except pa.ArrowException:
         return None
     found = {}

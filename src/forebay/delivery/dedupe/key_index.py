@@ -175,5 +175,7 @@ def _as_array(values: "memoryview | array[int]", kind: pa.DataType | None = None
 
 
 def _as_words(values: pa.Array) -> memoryview:
-    words = memoryview(values.buffers()[1]).cast("B").cast("I" if values.type == pa.uint32() else "H")
+    words = (
+        memoryview(values.buffers()[1]).cast("B").cast("I" if values.type == pa.uint32() else "H")
+    )
     return words[values.offset : values.offset + len(values)]

@@ -20,6 +20,6 @@ def redacted(redactor: Redactor | None, submission: Submission) -> Submission:
         metas = redactor.for_meta.redact_each(split_events(text))
         submission = replace(submission, metas=b"\n".join(metas).decode().split("\n"))
     if redactor and redactor.may_match(submission.data.decode()):
-        events = redactor.redact_each(split_events(submission.data))
+        events = redactor.redact_each(submission.texts())
         submission = replace(submission, data=b"".join(events), lengths=list(map(len, events)))
     return submission
