@@ -1,11 +1,17 @@
+import asyncio
 import dataclasses
 import math
 import random
 from decimal import Decimal
 from functools import partial
+from itertools import product
+from unittest import mock
 
 from msgspec import Raw
 
+from forebay.config import Settings
+from forebay.config.streams import Stream
+from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.submission import Submission
 from forebay.intake.rules import inlet
 from forebay.intake.rules.function import decode_event, encode_result, takes_context, taking_pairs
@@ -65,3 +71,25 @@ def test_results_that_are_one_for_one_are_gathered_as_any_others():
             assert (replaced, {}) == (gathered, failures)
             quick += 1
     assert quick > 50
+
+
+def test_a_single_event_is_stored_as_by_the_general_steps(monkeypatch):
+    monkeypatch.setattr(inlet, "MAX_GROWTH_BYTES", 10)
+    full, late = Refusal("spool_full", "full"), Refusal("transform_timeout", "late")
+    results = [[[]], ["x"], [[b'{"n":1}']], [[b"{}", b"{}"]], [[b'{"n":123456789}']], late]
+
+    async def outcome(result, fields, refusal, is_quick):
+        rules = inlet.Rules(Settings(streams={"events": Stream(transform="a:b")}), "events")
+        rules.transformer.submit = lambda events, size, done: (asked(events, size), done(result))
+        if not is_quick:
+            rules._lone_rule = None
+        asked, commit, waiter = mock.Mock(), mock.Mock(), mock.Mock(accepted=0, dead_letters=0)
+        commit.add.side_effect = refusal
+        rules.add(commit, Submission(b"{}", [2], stream="events", **fields), waiter)
+        stored = [(call.args[0], [*call.args[2:]]) for call in commit.add.mock_calls]
+        told = [str(call) for call in waiter.settle.mock_calls]
+        return asked.mock_calls, stored, told, waiter.accepted, waiter.dead_letters
+
+    others = [{}, {"keys": b"k" * 16, "meta": "{}"}, {"metas": ['{"a":1}']}]
+    for case in product(results, others, [None, full]):
+        assert asyncio.run(outcome(*case, True)) == asyncio.run(outcome(*case, False))

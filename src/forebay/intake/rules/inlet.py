@@ -36,6 +36,7 @@ _NO_LETTERS = Submission(b"", [])
 
 T = TypeVar("T")
 Failures = dict[int, tuple[Stage, str]]  # by the event's index
+_Outcome = tuple[Submission, Submission, int]  # events, dead letters, and how many were dropped
 
 
 class Ruled(Struct, gc=False):
@@ -63,6 +64,7 @@ class Rules:
             path = Path(settings.folder, Path(stream.schema).expanduser())
             hiding = Redactor(stream.hidden) if stream.hidden else None
             self._schema = module.Schema(path, hiding, settings.files)
+        self._lone_rule = None if self._schema or self.redactor else self.transformer
 
     def add(
         self,
@@ -72,29 +74,37 @@ class Rules:
         more: Iterable[Submission] = (),
     ) -> None:
         """With `commit` bound, an Inlet."""
+        is_single = len(submission.lengths) == 1 and not (more or submission.tombstones)
+        if is_single and (transformer := self._lone_rule) and not transformer.takes_context:
+            weight = len(submission.data) + len(submission.meta or "") + _EVENT_BYTES
+            store = partial(self._store_single, commit, submission, waiter)
+            transformer.submit([submission.data], weight, store)
+        else:
+            done = partial(_store, commit, submission, waiter, more)
+            self.run(submission, partial(self._outcome, submission), done, is_fresh=True)
 
-        def encode(ruled: Ruled) -> tuple[Submission, Submission, int]:
-            letters = letters_of(submission, ruled, self.redactor) if ruled.letters else _NO_LETTERS
-            return ruled.passed, letters, ruled.dropped
-
-        def store(outcome: tuple[Submission, Submission, int] | Refusal) -> None:
-            if isinstance(outcome, Refusal):
-                waiter.settle(outcome)
-                return
-            passed, letters, dropped = outcome
-            failed = len(letters.lengths)
-            waiter.accepted = len(submission.lengths) - failed
-            waiter.dead_letters += failed
-            told = CountingDrops(waiter, commit, {passed.stream: dropped}) if dropped else waiter
-            if failed or more or not passed.lengths:
-                store_all(commit, [passed, letters, *more], told)
-                return
+    def _store_single(
+        self,
+        commit: GroupCommit,
+        submission: Submission,
+        waiter: Waiter,
+        results: list[Result] | Refusal,
+    ) -> None:
+        """One event that becomes one is usual, and the steps of `run` would cost more than it."""
+        made = results[0] if isinstance(results, list) else None
+        if isinstance(made, list) and len(made) == 1 and len(made[0]) <= MAX_GROWTH_BYTES:
+            waiter.accepted = 1
             try:
-                commit.add(passed, told)
+                commit.add(replace(submission, data=made[0], lengths=[len(made[0])]), waiter)
             except Refusal as refusal:
                 waiter.settle(refusal)
+        else:
+            done = partial(_store, commit, submission, waiter, ())
+            self._transformed(submission, partial(self._outcome, submission), done, {}, results)
 
-        self.run(submission, encode, store, is_fresh=True)
+    def _outcome(self, submission: Submission, ruled: Ruled) -> _Outcome:
+        letters = letters_of(submission, ruled, self.redactor) if ruled.letters else _NO_LETTERS
+        return ruled.passed, letters, ruled.dropped
 
     def redact(self, submission: Submission) -> Submission:
         return redacted(self.redactor, submission)
@@ -118,6 +128,8 @@ class Rules:
             )
             return
 
+        transformed = partial(self._transformed, submission, finish, done)
+
         def checked(failures: Failures | Refusal) -> None:
             if isinstance(failures, Refusal):
                 done(failures)
@@ -138,26 +150,32 @@ class Rules:
             except Refusal as refusal:
                 done(refusal)
 
-        def transformed(failures: Failures, results: list[Result] | Refusal) -> None:
-            if isinstance(results, Refusal):
-                done(results)
-                return
-            made = 0
-            for result in results:
-                if isinstance(result, list):
-                    for event in result:
-                        made += len(event)
-            if made - len(submission.data) > MAX_GROWTH_BYTES:
-                done(too_large("what the transform added to the events", MAX_GROWTH_BYTES))
-                return
-            offload.run(
-                lambda: finish(self._rule(submission, failures, results)), max(size, made), done
-            )
-
         if self._schema:
             offload.run(partial(check, submission, is_fresh), size, checked)
         else:
             checked({})
+
+    def _transformed(
+        self,
+        submission: Submission,
+        finish: Callable[[Ruled], T],
+        done: Callable[[T | Refusal], None],
+        failures: Failures,
+        results: list[Result] | Refusal,
+    ) -> None:
+        if isinstance(results, Refusal):
+            done(results)
+            return
+        made = 0
+        for result in results:
+            if isinstance(result, list):
+                for event in result:
+                    made += len(event)
+        if made - len(submission.data) > MAX_GROWTH_BYTES:
+            done(too_large("what the transform added to the events", MAX_GROWTH_BYTES))
+            return
+        size = max(len(submission.data) + len(submission.meta or ""), made)
+        offload.run(lambda: finish(self._rule(submission, failures, results)), size, done)
 
     def _schema_failures(self, submission: Submission, is_fresh: bool) -> Failures:
         if not self._schema:
@@ -195,6 +213,30 @@ def letters_of(submission: Submission, ruled: Ruled, redactor: Redactor | None) 
     if metas := submission.metas_at(ruled.letters):
         origin = redacted(redactor, replace(origin, metas=metas))
     return submit_letters(origin, keyed)
+
+
+def _store(
+    commit: GroupCommit,
+    submission: Submission,
+    waiter: Waiter,
+    more: Iterable[Submission],
+    outcome: _Outcome | Refusal,
+) -> None:
+    if isinstance(outcome, Refusal):
+        waiter.settle(outcome)
+        return
+    passed, letters, dropped = outcome
+    failed = len(letters.lengths)
+    waiter.accepted = len(submission.lengths) - failed
+    waiter.dead_letters += failed
+    told = CountingDrops(waiter, commit, {passed.stream: dropped}) if dropped else waiter
+    if failed or more or not passed.lengths:
+        store_all(commit, [passed, letters, *more], told)
+        return
+    try:
+        commit.add(passed, told)
+    except Refusal as refusal:
+        waiter.settle(refusal)
 
 
 def store_all(commit: GroupCommit, parts: list[Submission], waiter: Waiter) -> None:
