@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from forebay.intake.events.checks import pack, split_events
-from forebay.intake.protocols.otlp import columns, protobuf
+from forebay.intake.protocols.otlp import columns, events, protobuf
 from support import otlp
 
 
@@ -60,6 +60,7 @@ def both_ways(monkeypatch, signal, body):
     quick = otlp.parse_protobuf(signal, body)
     with monkeypatch.context() as patch:
         patch.setattr(protobuf, "merged_records", lambda _, __, *rest: columns.Decoded(*rest))
+        patch.setattr(columns.Decoded, "serialized", staticmethod(lambda _: None))
         assert quick == otlp.parse_protobuf(signal, body), body
     assert quick.lengths == pack(split_events(quick.data)).lengths
 
@@ -101,6 +102,19 @@ def test_any_request_gives_the_same_bytes_as_single_records(monkeypatch, signal)
     chance = random.Random(2)
     for _ in range(100):
         both_ways(monkeypatch, signal, with_odd_fields(chance, otlp.some_request(chance, signal)))
+
+
+def test_resources_and_scopes_that_were_met_before_are_not_mixed_up(monkeypatch):
+    monkeypatch.setattr(events, "_MOST_KNOWN", 20)
+    chance = random.Random(5)
+    abouts = [b"", *(field(1, field(1, b"a") + field(2, field(1, v))) for v in (b"x", b"y"))]
+    for _ in range(200):
+        resource, scope = (
+            field(1, chance.choice(abouts)) + field(3, chance.choice([b"", b"u", b"v"]))
+            for _ in range(2)
+        )
+        both_ways(monkeypatch, "logs", field(1, resource + field(2, scope + field(2, b""))))
+        assert len(events._known) <= 20
 
 
 def test_usual_records_are_read_as_columns(monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import random
 from functools import partial
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.text import parse_json
 from forebay.intake.http.replies import status_of
+from forebay.intake.protocols import segment
 from forebay.intake.protocols.segment import parse_batch, parse_call
 
 KEY = "the-write-key"
@@ -77,6 +79,25 @@ def test_an_event_with_an_id_and_a_context_gets_no_second_one(own):
     [text] = parse({"batch": [{"messageId": 1, "context": own}], "context": {"a": 1}})[1]
     assert text.count(b"context") == 1
     assert json.loads(text)["context"] == (own or {"a": 1})
+
+
+def test_contexts_are_merged_at_once_as_they_are_one_by_one(monkeypatch):
+    chance = random.Random(1)
+
+    def some_object(depth):
+        keys = chance.sample(["context", "a", "b", ":", r"\u003a"], chance.randrange(4))
+        keys += chance.choices(["a", r"\u0061", "context"], k=chance.random() < 0.1)
+        values = ["1.10", "null", '":"', *([some_object(depth - 1)] * 5 if depth else [])]
+        space = chance.choice(["", "", " "])
+        return "{" + ",".join(f'"{key}":{space}{chance.choice(values)}' for key in keys) + "}"
+
+    for _ in range(500):
+        calls = ",".join(some_object(1) for _ in range(chance.randint(1, 3)))
+        body = f'{{"batch":[{calls}],"context":{some_object(0)}}}'.encode()
+        at_once = parse(body)
+        with monkeypatch.context() as patch:
+            patch.setattr(segment, "lacks_no_field", lambda *_: False)
+            assert parse(body) == at_once
 
 
 @pytest.mark.parametrize("name", [b"writeKey", b"WriteKey", rb"write\u004bey"])

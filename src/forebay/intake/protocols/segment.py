@@ -1,5 +1,6 @@
 """Segment's tracking API, which is also RudderStack's: a batch of calls, or a single one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
@@ -17,9 +18,13 @@ from forebay.intake.events.checks import (
     decode_value,
     kind_of,
     pack,
-    split_events,
 )
-from forebay.intake.events.fields import ESCAPED_LETTER, decode_editable, decode_wrapper
+from forebay.intake.events.fields import (
+    ESCAPED_LETTER,
+    decode_editable,
+    decode_wrapper,
+    lacks_no_field,
+)
 from forebay.intake.events.id_secret import MESSAGE_ID
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.salvage import pack_leniently
@@ -50,6 +55,7 @@ class _CommonBatch(msgspec.Struct, rename="camel", forbid_unknown_fields=True, g
 
 
 _message_id = attrgetter(MESSAGE_ID)
+_decode_objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 _decode_common = msgspec.json.Decoder(_CommonBatch).decode
 
 
@@ -181,7 +187,7 @@ def _complete(packed: Submission, shared: dict[str, Raw]) -> Submission:
     try:
         holders = _id_decoder(*shared).decode_lines(packed.data)
     except msgspec.ValidationError:
-        events = list(map(decode_editable, split_events(packed.data)))
+        events = _decode_each(packed.texts())
         _merge(events, shared)
         return _rewritten(events)
     if shared:
@@ -211,12 +217,22 @@ def _extend(packed: Submission, fields: bytes) -> Submission:
 def _merge(events: list[Fields], shared: dict[str, Raw]) -> None:
     for name, common_json in shared.items():
         common = decode_editable(common_json)
+        owners = []
         for event in events:
-            own = event.get(name, _NULL)
-            if own == _NULL:
+            if (own := event.get(name, _NULL)) == _NULL:
                 event[name] = common_json
             elif kind_of(own) == "an object":
-                event[name] = Raw(encode_fields(common | decode_editable(own)))
+                owners.append(event)
+        for event, fields in zip(owners, _decode_each([e[name] for e in owners]), strict=True):
+            event[name] = Raw(encode_fields(common | fields))
+
+
+def _decode_each(objects: Sequence[bytes | Raw]) -> list[Fields]:
+    """As `decode_editable`, in one call unless a key may be repeated."""
+    decoded = _decode_objects(array := b"[%b]" % b",".join(objects))
+    if lacks_no_field(encode_fields(decoded), array):
+        return decoded
+    return list(map(decode_editable, objects))
 
 
 def _rewritten(events: list[Fields]) -> Submission:

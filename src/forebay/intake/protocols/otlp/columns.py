@@ -55,6 +55,11 @@ class Decoded(Messages):
         held = getattr(value, kind)
         return _CONVERTERS[kind](held) if kind in _CONVERTERS else held
 
+    @staticmethod
+    def serialized(message: Any) -> bytes:
+        sent: bytes = message.SerializeToString()
+        return sent
+
     def ids(self, name: str) -> Column:
         return map(bytes.hex, self.field(name))
 

@@ -20,6 +20,9 @@ from forebay.intake.protocols.otlp.messages import Column, Lists, Messages, show
 from forebay.intake.protocols.otlp.signals import ENTITY, METRIC, METRIC_KINDS, SPAN, Signal
 
 MAX_PARTS = 200_000  # scopes and resources: each takes some work, but only two bytes
+_MOST_KNOWN, _MOST_KNOWN_BYTES = 512, 2048
+
+_known: dict[tuple[object, bytes, str], Raw] = {}  # the JSON of resources and scopes
 _encode = msgspec.json.Encoder().encode
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -78,11 +81,11 @@ def _records(
     of_resources = getattr(request, to_resources)
     parts, repeated_bytes = count_parts(0, of_resources), 0
     for of_resource in of_resources[:]:
-        resource = Raw(_encode(_resource(of_resource, encoding)))
+        resource = _as_json(_resource, of_resource.resource, of_resource.schema_url, encoding)
         parts = count_parts(parts, of_scopes := getattr(of_resource, to_scopes))
         for of_scope in of_scopes[:]:
             if size := len(records := getattr(of_scope, to_records)):
-                scope = Raw(_encode(_scope(of_scope, encoding)))
+                scope = _as_json(_scope, of_scope.scope, of_scope.schema_url, encoding)
                 check_count(count := count + size)
                 if signal.record is not METRIC:  # where it depends on the points
                     repeated_bytes += size * (len(resource) + len(scope))
@@ -93,13 +96,21 @@ def _records(
     return lists, {"resource": resources, "scope": scopes}
 
 
-def _resource(parent: Any, encoding: type[Messages]) -> dict[str, object]:
-    about = parent.resource
+def _as_json(show: Callable[..., object], about: Any, url: str, encoding: type[Messages]) -> Raw:
+    """A sender repeats its resource and its scopes in each request."""
+    sent = encoding.serialized(about)
+    if sent is None or len(sent) + len(url) > _MOST_KNOWN_BYTES:
+        return Raw(_encode(show(about, url, encoding)))
+    if not (text := _known.get(key := (show, sent, url))):
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        text = _known[key] = Raw(_encode(show(about, url, encoding)))
+    return text
+
+
+def _resource(about: Any, schema_url: str, encoding: type[Messages]) -> dict[str, object]:
     fields = encoding.as_dict(about.attributes)
-    notes = {
-        "schema_url": parent.schema_url,
-        "dropped_attributes_count": about.dropped_attributes_count,
-    }
+    notes = {"schema_url": schema_url, "dropped_attributes_count": about.dropped_attributes_count}
     if entities := about.entity_refs:
         notes["entity_refs"] = shown(ENTITY, encoding(lambda: [entities], len(entities)))
     for name, note in notes.items():
@@ -112,10 +123,9 @@ def _resource(parent: Any, encoding: type[Messages]) -> dict[str, object]:
     return fields
 
 
-def _scope(parent: Any, encoding: type[Messages]) -> _Scope:
-    about = parent.scope
+def _scope(about: Any, schema_url: str, encoding: type[Messages]) -> _Scope:
     attributes, dropped = encoding.as_dict(about.attributes), about.dropped_attributes_count
-    return _Scope(about.name, about.version, attributes, parent.schema_url, dropped)
+    return _Scope(about.name, about.version, attributes, schema_url, dropped)
 
 
 def _points(metrics: Messages, origin: dict[str, list[Any]], count: int) -> list[Any]:

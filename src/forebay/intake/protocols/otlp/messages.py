@@ -46,6 +46,11 @@ class Messages(ABC):
     def plain(value: Any) -> object:
         """What an AnyValue holds."""
 
+    @staticmethod
+    def serialized(message: Any) -> bytes | None:
+        """What tells it from any other, if that is cheap to have."""
+        return None
+
     @abstractmethod
     def ids(self, name: str) -> Column: ...
 
