@@ -1,23 +1,23 @@
 import pytest
 
-from support.browser import chromium, console_page
+from support.browser import console_page, console_window
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     """Not for the session: while Playwright runs, asyncio.run() fails in its thread."""
-    with chromium() as browser:
-        yield browser
+    with console_window() as window:
+        yield window
 
 
 @pytest.fixture
-def page(browser):
+def page(window):
     """Its charts stay empty."""
-    with console_page(browser, charts=False) as page:
+    with console_page(window, charts=False) as page:
         yield page
 
 
 @pytest.fixture
-def page_with_charts(browser):
-    with console_page(browser, charts=True) as page:
+def page_with_charts(window):
+    with console_page(window, charts=True) as page:
         yield page

@@ -26,7 +26,16 @@ def chromium():
 
 
 @contextlib.contextmanager
-def console_page(browser, charts):
+def console_window():
+    """Tests share it, since a window takes far more CPU to open than a tab."""
+    with chromium() as browser:
+        window = browser.new_context(color_scheme="light", timezone_id=TIME_ZONE)
+        window.new_page()  # or it would close with its last tab
+        yield window
+
+
+@contextlib.contextmanager
+def console_page(window, charts):
     """A tab. An error of a script, a breach of the policy or a dialog fails the test."""
     complaints = []
 
@@ -34,10 +43,10 @@ def console_page(browser, charts):
         if message.type == "error" and not _is_harmless(message):
             complaints.append(message.text)
 
-    with browser.new_context(color_scheme="light", timezone_id=TIME_ZONE) as context:
+    with window.new_page() as page:
         if not charts:  # the library takes a second of CPU to load
-            context.route("**/plotly.js", lambda route: None)
-        page = context.new_page()
+            page.route("**/plotly.js", lambda route: None)
+        page.add_init_script("try { localStorage.clear() } catch {}")
         page.on("console", note)
         page.on("pageerror", lambda error: complaints.append(error.stack))
         page.on("dialog", lambda dialog: complaints.append(dialog.message))

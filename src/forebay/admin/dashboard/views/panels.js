@@ -8,7 +8,7 @@ import { viewLink } from "../widgets.js";
 const CHARTS = [
   {
     title: "Events a second",
-    lines: [["events", "accepted", "one"], ["delivered", "delivered", "three"]],
+    lines: [["events", "accepted", "one"], ["delivered", "to all sinks", "three"]],
     totals: ({ events, duplicates }) => `${showCount(sum(events))} accepted, ${showCountOf(duplicates, "repeat")} dropped`,
   },
   {
