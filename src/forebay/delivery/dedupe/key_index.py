@@ -145,7 +145,7 @@ class KeyIndex:
         self._header.ledger = ledger
         header = msgspec.json.encode(self._header) + b"\n"
         with create_private(path) as file:
-            file.writelines([header, self._memory, self._checksum(header)])
+            file.writelines([header, *self._in_use(), self._checksum(header)])
 
     @classmethod
     def load(cls, path: Path, ledger: str, capacity: int) -> Self | None:
@@ -155,14 +155,21 @@ class KeyIndex:
             header = msgspec.json.decode(line, type=_Header)
             if header.ledger == ledger and header.capacity == capacity:
                 index = cls(header)
-                file.readinto(index._memory)
+                for part in index._in_use():
+                    file.readinto(part)
                 if file.read(_CHECKSUM_BYTES) == index._checksum(line):
                     return index
         return None
 
+    def _in_use(self) -> list[memoryview]:
+        """The rest of the ring takes no memory until it is touched."""
+        slots = self._header.end - self._header.start + 1
+        return [self._heads, self._links[:slots], self._tags[:slots]]
+
     def _checksum(self, header: bytes) -> bytes:
         checksum = xxh3_64(header)
-        checksum.update(self._memory)
+        for part in self._in_use():
+            checksum.update(part)
         return checksum.digest()
 
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 CACHE_NAME = "ids.cache"
 _IMPORTS_CACHE_NAME = "import-ids.cache"
 _STEP_KEYS = 2**16
-_GROWTH = 4
+_GROWTH = 64  # the index is rebuilt each time
 _MIN_CAPACITY = 1024
 
 
