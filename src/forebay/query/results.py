@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import TextIO
 
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection, DuckDBPyRelation, StatementType
 from duckdb.sqltypes import DuckDBPyType
 from rich.cells import cell_len
 
@@ -28,7 +28,7 @@ def show(database: DuckDBPyConnection, sql: str, output: str, out: TextIO) -> No
         result = database.sql(sql)
         if result is None:  # such as CREATE
             return
-        if result.columns == ["explain_key", "explain_value"]:
+        if database.extract_statements(sql)[-1].type == StatementType.EXPLAIN:
             out.write(printable_lines("".join(f"{plan}\n" for _, plan in result.fetchall())))
         else:
             _WRITERS[output](database, result, out)

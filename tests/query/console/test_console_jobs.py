@@ -4,8 +4,10 @@ import csv
 import gc
 import io
 import json
+import re
 import shutil
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -68,6 +70,7 @@ def settings(folder):
         "SELECT key FROM events, json_each(data), range(1) ORDER BY ALL",
         "PIVOT (SELECT \"order\" AS o FROM events) ON o IN ('a', 'b')",
         "SELECT list_sum([1, 2]), nullif(1, 2), split_part('a b', ' ', 2) FROM events",
+        "SELECT count(*) FROM Main.events UNION ALL SELECT 1 FROM events WHERE date > '2025-07-10'",
         "DESCRIBE events",
         "SHOW TABLES",
     ],
@@ -134,6 +137,8 @@ OTHERS = [
     "SET threads = 1",
     "CALL pragma_version()",
     "EXPLAIN ANALYZE SELECT 1",
+    'FROM "main.events"',
+    "WITH csv AS (SELECT 1) FROM main.csv",
     "LOAD json",
     "ATTACH '{folder}/new.db'",
     "COPY events TO '{folder}/new.csv'",
@@ -161,6 +166,32 @@ def test_each_job_asks_the_allow_list(settings):
     for job, last in [("answer", []), ("download", "csv")]:
         with pytest.raises(limits.BadQuery, match="does not allow the function current_setting"):
             run(settings, f"answers:{job}", "SELECT current_setting('threads')", last)
+
+
+def test_explain_shows_the_plan_of_an_allowed_query_only(settings):
+    for explain in "-- why so slow?\nexplain", "EXPLAIN ANALYZE":
+        rows = ask(settings, f"{explain} SELECT count(data) FROM events;")["rows"]
+        assert any("aggregate" in line.lower() for [line] in rows)
+    for sql in "DELETE FROM events", "FROM duckdb_settings()", "EXPLAIN SELECT 1":
+        with pytest.raises(limits.BadQuery, match="the console"):
+            ask(settings, f"EXPLAIN ANALYZE {sql}")
+
+
+def test_columns_with_the_names_of_a_plan_are_no_plan(settings):
+    sql = "SELECT 'a' AS explain_key, '=1' AS explain_value"
+    text = run(settings, "answers:download", sql, "csv").decode("utf-8-sig")
+    assert text == "explain_key,explain_value\na,'=1\n"
+
+
+def test_each_function_that_a_query_may_call_has_been_judged(parser):
+    """List a new one if it only computes from its arguments. If not, refuse it in allowed.py."""
+    found = parser.execute(
+        "SELECT lower(function_name) FROM duckdb_functions() "
+        "WHERE function_type NOT IN ('table', 'table_macro', 'pragma')"
+    ).fetchall()
+    names = {name for (name,) in found if not re.match("(icu_)?collate_|is (not )?distinct", name)}
+    judged = Path(__file__).with_name("harmless_functions.txt").read_text().split()
+    assert names - allowed._refused_functions() - set(judged) == set()
 
 
 def test_the_locks_alone_refuse_other_files(settings, folder, monkeypatch):

@@ -25,7 +25,7 @@ _HARMLESS_VOLATILE = {"error", "gen_random_uuid", "random", "uuid", "uuidv4", "u
 # These read settings, plan SQL that is given as text, or trust bytes to be DuckDB's own.
 _INNER_FUNCTIONS = re.compile(
     r"current_setting|getenv|getvariable|json_(de)?serialize_\w+|index_key|__internal\w+"
-    r"|combine|finalize|to_aggregate_state"
+    r"|combine(_aggr)?|finalize|to_aggregate_state|variant_bytes_to_variant"
 )
 # Where a WITH is out of scope, DuckDB would take such a name for a file or a view of its own.
 _OUTSIDE_NAME = re.compile(r"(duckdb|pg|pragma|sqlite)_.*|.*[./:\\].*", re.DOTALL)
@@ -37,7 +37,8 @@ def check_query(database: duckdb.DuckDBPyConnection, sql: str, tables: Collectio
     named = {entry["key"].lower() for n in nodes for entry in n.get("cte_map", {}).get("map", [])}
     for name in filter(_OUTSIDE_NAME.fullmatch, named):
         raise BadQuery(f"WITH may not use the name {name}, which could be a file's or DuckDB's")
-    known = named | {name.lower() for name in tables}
+    known = {(name,) for name in named}
+    known |= {(*schema, name.lower()) for name in tables for schema in ((), ("main",))}
     for node in nodes:
         kind = str(node.get("type"))
         if kind.endswith("_NODE") and kind not in _QUERIES:
@@ -67,18 +68,21 @@ def _parse(database: duckdb.DuckDBPyConnection, sql: str) -> list[Node]:
         raise BadQuery(f"Parser Error: {tree['error_message']}")
     if len(tree.get("statements", [])) != 1:
         if re.search(r"\bpivot\b", sql, re.I):  # which would make a type of the values first
-            raise BadQuery("run one SELECT, and list a PIVOT's values: ON kind IN ('a', 'b')")
+            raise BadQuery(
+                "in the console, a PIVOT must list its values, as in ON type IN ('click', 'view'). "
+                "SELECT DISTINCT finds them, and forebay query needs no list."
+            )
         raise _not_a_select()
     return nodes
 
 
-def _check_source(node: Node, tables: Collection[str]) -> None:
+def _check_source(node: Node, tables: Collection[tuple[str, ...]]) -> None:
     match node["type"]:
         case "BASE_TABLE":
-            name = ".".join(node["qualified_name"]["path"])
-            if name.lower() not in tables:
+            path = node["qualified_name"]["path"]
+            if tuple(map(str.lower, path)) not in tables:
                 raise BadQuery(
-                    f"there is no table {name}. The console reads only the streams, "
+                    f"there is no table {'.'.join(path)}. The console reads only the streams, "
                     "which SHOW TABLES lists."
                 )
         case "TABLE_FUNCTION":
@@ -95,12 +99,14 @@ def _check_source(node: Node, tables: Collection[str]) -> None:
 
 
 def _not_a_select() -> BadQuery:
-    return BadQuery("the console only reads: run one SELECT, DESCRIBE, SUMMARIZE or SHOW TABLES")
+    return BadQuery(
+        "the console only reads: run one SELECT, EXPLAIN, DESCRIBE, SUMMARIZE or SHOW TABLES"
+    )
 
 
 @cache
 def _refused_functions() -> set[str]:
-    """From DuckDB's own list, so that a later version's additions are judged too."""
+    """From DuckDB's own list. A test fails when that has a function which nobody has judged."""
     with duckdb.connect() as database:
         functions = database.execute(
             "SELECT lower(function_name), function_type, stability, lower(macro_definition) "

@@ -1,7 +1,11 @@
 """The jobs of the SQL view. Each returns the body of a reply."""
 
+import contextlib
 import io
+import re
+from collections.abc import Iterator
 
+import duckdb
 import msgspec
 from duckdb.sqltypes import DuckDBPyType
 
@@ -11,7 +15,9 @@ from forebay.query.console import limits
 from forebay.query.console.sandbox import connect
 from forebay.query.json_rows import with_rfc_3339
 from forebay.query.results import is_number, show
-from forebay.query.sql import without_ending
+from forebay.query.sql import quote_text, without_ending
+
+_EXPLAIN = re.compile(r"(?:\s|--.*\n)*+(explain(?:\s+analy[sz]e)?)\b", re.IGNORECASE)
 
 
 class Column(msgspec.Struct):
@@ -29,8 +35,7 @@ class Answer(msgspec.Struct):
 
 def answer(settings: Settings, sql: str, warnings: list[str]) -> bytes:
     """The first rows, as JSON."""
-    sql = _statement(sql)
-    with connect(settings, sql) as (database, more_warnings):
+    with _prepared(settings, sql) as (database, sql, more_warnings):
         result = database.sql(sql)
         columns = list(map(_column, result.columns, result.types))
         texts = (f"{with_rfc_3339(f'#{n}', t.id)}::VARCHAR" for n, t in enumerate(result.types, 1))
@@ -46,9 +51,8 @@ def answer(settings: Settings, sql: str, warnings: list[str]) -> bytes:
 
 def download(settings: Settings, sql: str, output: str) -> bytes:
     """All rows, as "csv" or "json", or a refusal: a file that is cut would pass for the whole."""
-    sql = _statement(sql)
     file = _BoundedText()
-    with connect(settings, sql) as (database, _):
+    with _prepared(settings, sql) as (database, sql, _):
         # A subquery renames the second column of one name, which a reader of JSON would drop.
         show(database, f"FROM (\n{sql}\n)", "csv" if output == "csv" else "ndjson", file)
     if output == "csv":
@@ -56,10 +60,20 @@ def download(settings: Settings, sql: str, output: str) -> bytes:
     return b"[\n%b\n]\n" % file.getvalue().encode().rstrip(b"\n").replace(b"\n", b",\n")
 
 
-def _statement(sql: str) -> str:
-    if not (sql := without_ending(sql)):
+@contextlib.contextmanager
+def _prepared(
+    settings: Settings, sql: str
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, str, list[str]]]:
+    """The sandbox, the SELECT to run in it, and warnings. A plan is a row for each of its lines."""
+    explain = _EXPLAIN.match(sql)
+    if not (sql := without_ending(sql[explain.end() :] if explain else sql)):
         raise limits.BadQuery("the SQL is empty")
-    return sql
+    with connect(settings, sql) as (database, warnings):
+        if explain:
+            plans = database.execute(f"{explain[1]} FROM (\n{sql}\n)").fetchall()
+            text = quote_text("\n".join(plan.strip("\n") for _, plan in plans))
+            sql = f"SELECT unnest(string_split({text}, chr(10))) AS plan"
+        yield database, sql, warnings
 
 
 def _column(name: str, sql_type: DuckDBPyType) -> Column:
