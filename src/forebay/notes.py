@@ -56,8 +56,8 @@ class Notes(Struct):
         return totals
 
 
-def describe(stream: str, kind: str, path: str, count: int, example: str | None) -> str:
-    """For the log. Takes a kind that has WORDS."""
+def describe(stream: str, kind: str, path: str, count: int, example: str | None = None) -> str:
+    """Takes a kind that has WORDS. An example is private, so the collector's log gets none."""
     return f"{what_happened(stream, kind, path, count, example)} {WORDS[kind][1]}"
 
 

@@ -41,6 +41,8 @@ def test_misfits_name_their_field_and_an_example_until_a_reload_mends_them(serve
     for path in "/metrics", "/status", "/history":
         assert b"seven" not in admin(collector, path).body
 
+    assert "1 value of n didn't fit" in collector.log and "seven" not in collector.log
+
     told = found["problems"]
     collector.children("delivery")[0].kill()
     wait_until(lambda: "starting another" in collector.log)

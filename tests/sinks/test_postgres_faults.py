@@ -161,12 +161,12 @@ def test_the_rows_beside_a_bad_one_are_as_copy_would_store_them(postgres, delive
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        (trigger("RAISE 'closed'", "BEFORE INSERT ON events FOR EACH STATEMENT"), "closed"),
-        (trigger("RAISE program_limit_exceeded"), "program_limit_exceeded"),
-        (trigger("PERFORM FROM missing"), "missing"),
+        (trigger("RAISE 'closed'", "BEFORE INSERT ON events FOR EACH STATEMENT"), "P0001"),
+        (trigger("RAISE program_limit_exceeded USING MESSAGE = NEW.data"), "ProgramLimitExceeded"),
+        (trigger("EXECUTE 'SELECT FROM ' || quote_ident(NEW.data::text)"), "UndefinedTable"),
         # The first COPY stops at the bad row, so it is the search that meets these.
-        (trigger("ASSERT NEW.n > 1; RAISE disk_full"), "disk_full"),
-        (trigger("ASSERT NEW.n > 1; RAISE program_limit_exceeded"), "program_limit_exceeded"),
+        (trigger("ASSERT NEW.n > 1; RAISE disk_full"), "DiskFull"),
+        (trigger("ASSERT NEW.n > 1; RAISE program_limit_exceeded"), "ProgramLimitExceeded"),
         (
             "CREATE SEQUENCE s MAXVALUE 2; SELECT setval('s', 2);"
             "ALTER TABLE events ADD serial int DEFAULT nextval('s')",
@@ -178,7 +178,7 @@ def test_an_error_that_is_not_about_a_row_costs_none(postgres, url, delivery, ta
     postgres.query(url, TABLE.format("") + table)
     run = delivery(url, config=COLUMNS)
     run.add({"n": 1}, {"n": 2})
-    run.error("postgres", words)
+    assert '"n"' not in run.error("postgres", words)
     postgres.query(url, "DROP TABLE events")
     run.deliver()
     assert (numbers(postgres, url), run.dead_letters()) == ([1, 2], [])

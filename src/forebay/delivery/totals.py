@@ -31,7 +31,7 @@ class SinkTotals:
             if time.monotonic() >= self._logged_at.get(key, -_REMINDER_SECONDS) + _REMINDER_SECONDS:
                 self._logged_at[key] = time.monotonic()
                 if kind in WORDS:
-                    log.warning("sink %s: %s", self._name, describe(*key, count, note.example))
+                    log.warning("sink %s: %s", self._name, describe(*key, count))
             earlier = self._notes.get(key)
             self._notes[key] = replace(note, count=count + (earlier.count if earlier else 0))
 

@@ -15,6 +15,8 @@ _CHECK_VIOLATION, _LIMIT_EXCEEDED, _LOCK_TIMEOUT = "23514", "54000", "55P03"
 # "Limit exceeded" is also the code of wraparound and of a full table. These files of the server
 # raise it for a value that is too large for a page, an index or a type.
 _SIZE_CHECKS = re.compile(r"nbt|indextuple|gin|gist|hash|spg|brin|hio|ts|to_ts|json|array")
+# The files that raise the errors of PL/pgSQL and the other languages of triggers.
+_LANGUAGES = re.compile(r"pl(_|py|perl|tcl)")
 
 _REASONS = {  # by the start of the SQLSTATE
     "08": Reason.UNREACHABLE,
@@ -70,7 +72,19 @@ def as_failure(error: psycopg.Error, table: str | None = None) -> Failure:
     if not (sqlstate := error.sqlstate):
         known = (reason for text, reason in _CONNECTION_REASONS.items() if re.search(text, words))
         return Failure(words, next(known, Reason.UNREACHABLE))
-    if sqlstate == _LOCK_TIMEOUT:
+    if _may_quote_a_row(error):
+        words = (
+            f"a trigger or a rule failed with SQLSTATE {sqlstate} ({type(error).__name__}). "
+            "The message may quote a row, so look for it in PostgreSQL's log"
+        )
+    elif sqlstate == _LOCK_TIMEOUT:
         words = f"another session holds a lock that the write needs ({words})"
     known = (reason for start, reason in _REASONS.items() if sqlstate.startswith(start))
     return Failure(f"the table {table}: {words}" if table else words, next(known, Reason.OTHER))
+
+
+def _may_quote_a_row(error: psycopg.Error) -> bool:
+    """A failure goes to the log and to /status, which are not as private as events."""
+    if isinstance(error, psycopg.DataError):
+        return Fault.of(error).is_about_a_row
+    return bool(error.diag.internal_query or _LANGUAGES.match(error.diag.source_file or ""))
