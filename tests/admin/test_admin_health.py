@@ -115,6 +115,7 @@ def test_misfits_are_a_problem_while_many_come_and_then_a_notice(watched):
         watched.sink.notes = [Note("events", "column_misfits", "n", count, '"x"', watched.now)]
 
     misfits(1)
+    assert watched.wait() == []  # in the backlog of an earlier run
     assert watched.wait(stored=100) == [] and len(watched.status.findings) == 1
     misfits(30)
     assert watched.wait(300) == ["misfits"]
@@ -123,6 +124,23 @@ def test_misfits_are_a_problem_while_many_come_and_then_a_notice(watched):
     assert watched.wait() == []
     watched.now += 3600
     assert watched.wait() == watched.status.findings == []
+
+
+def test_a_sink_is_not_said_to_refuse_a_stream_that_it_no_longer_gets(watched):
+    watched.sink.refused_in_a_row = {"events": 5, "removed": 5}
+    assert watched.wait() == ["sink_refusing"]
+    assert "stream events" in watched.status.problems[0]
+
+
+def test_a_sink_has_not_recovered_while_the_same_event_waits(watched):
+    watched.sink.oldest_undelivered = watched.now
+    for error in "down", None, "down", None:  # each reload forgets it until the next try
+        watched.sink.last_error = error
+        watched.wait()
+    assert watched.changes() == [("sink_failing", "warning")]
+    watched.sink.oldest_undelivered = None
+    watched.wait()
+    assert watched.changes()[1:] == [("sink_failing", "ok")]
 
 
 def test_a_hung_write_names_its_streams_and_silence_is_no_recovery(watched):

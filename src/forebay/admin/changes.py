@@ -47,6 +47,7 @@ class Changes:
         self._since: dict[tuple[Kind, str], float] = {}
         self._open: dict[tuple[Kind, str], Finding] = {}
         self._restarts: dict[str, int] = {}
+        self._oldest_waiting: dict[str, float | None] = {}  # by sink
         self._has_started = False
         self.add(Change(started_at, "started", "", "notice", "The collector started."))
 
@@ -75,8 +76,13 @@ class Changes:
 
     def _compare(self, status: Status, problems: dict[tuple[Kind, str], Finding]) -> None:
         unknown = {name for name, sink in status.sinks.items() if sink.state == "unknown"}
+        oldest = {name: sink.oldest_undelivered for name, sink in status.sinks.items()}
+        unmoved = {name for name, at in oldest.items() & self._oldest_waiting.items() if at}
+        self._oldest_waiting = oldest
         for (kind, subject), finding in self._open.items():
-            if kind.startswith("sink_") and subject in unknown:  # silence is no recovery
+            # Silence is no recovery. Nor is a reload or a restart, which forgets a sink's trouble.
+            is_silent = kind.startswith("sink_") and subject in unknown
+            if is_silent or (kind in ("sink_failing", "sink_stalled") and subject in unmoved):
                 problems.setdefault((kind, subject), finding)
             elif (kind, subject) not in problems:
                 self.add(Change(status.time, kind, subject, "ok", _ENDINGS[kind].format(subject)))

@@ -36,7 +36,9 @@ class Misfits:
             if is_mended or age > flush_interval + _GOING_ON_SECONDS:
                 self._counts_when_calm[key] = note.count
             new = note.count - self._counts_when_calm.get(key, 0)
-            if new > 0 and new >= min(MANY, _LARGE_SHARE * status.events.get(note.stream, 0)):
+            # With none since the start, they are of an earlier run's backlog, whatever its size.
+            events = status.events.get(note.stream)
+            if new >= MANY or (events and new >= _LARGE_SHARE * events):
                 listed.append(("warning", note))
             elif not is_mended and age < NEWS_SECONDS:
                 listed.append(("notice", note))

@@ -215,6 +215,10 @@ class Monitor:
         for name, sink in settings.sinks.items():
             report = delivery.sinks.get(name)
             if report and self._delivery.answering:
+                # Delivery's totals outlive a reload, which may have taken a stream from the sink.
+                refused = report.refused_in_a_row.items()
+                refused_now = {s: n for s, n in refused if s in settings.streams and sink.takes(s)}
+                report = replace(report, refused_in_a_row=refused_now)
                 sinks[name] = known_sink(report, now, settings.flush_interval)
             else:
                 added = sum(count for stream, count in unheard.items() if sink.takes(stream))
