@@ -103,3 +103,11 @@ def test_the_lines_to_copy_are_settings_whatever_the_names(delivery, tmp_path):
         f'[streams.events]\nrequest = ["ip"]\n{found["toml"]}'
     )
     assert load_settings({"spool": str(delivery.spool)}, str(file)).streams["events"].columns
+
+
+def test_a_stream_that_goes_to_no_lake_is_not_said_to_have_had_no_events(tmp_path):
+    sinks = {"lake": {"url": str(tmp_path / "lake"), "streams": ["dead_letters"]}}
+    sinks["database"] = {"url": "postgres://127.0.0.1:9/db"}
+    settings = load_settings({"spool": str(tmp_path / "spool"), "sinks": sinks})
+    assert fields._NO_LAKE in ask(fields.describe, settings, None, "events")["warnings"]
+    assert fields._NO_LAKE not in ask(fields.describe, settings, None, "dead_letters")["warnings"]

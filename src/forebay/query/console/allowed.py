@@ -37,7 +37,7 @@ def check_query(database: duckdb.DuckDBPyConnection, sql: str, tables: Collectio
     named = {entry["key"].lower() for n in nodes for entry in n.get("cte_map", {}).get("map", [])}
     for name in filter(_OUTSIDE_NAME.fullmatch, named):
         raise BadQuery(f"WITH may not use the name {name}, which could be a file's or DuckDB's")
-    known = {(name,) for name in named}
+    known: set[tuple[str, ...]] = {(name,) for name in named}
     known |= {(*schema, name.lower()) for name in tables for schema in ((), ("main",))}
     for node in nodes:
         kind = str(node.get("type"))

@@ -11,7 +11,7 @@ from forebay.config.streams import ColumnType, Stream
 from forebay.config.values import MIB
 from forebay.errors import Failure
 from forebay.notes import Notes
-from forebay.query.console.stored import stored_table
+from forebay.query.console.stored import goes_to_a_lake, stored_table
 from forebay.query.console.waiting import DELIVERY_IS_SILENT, read_waiting
 from forebay.query.sampling import quick_sample
 from forebay.query.suggestions import as_toml, commonest, suggest
@@ -21,6 +21,10 @@ from forebay.spool.cuts import Waiting
 
 _SAMPLED_EVENTS = 5000  # from the spool, and as many from the lake
 _SAMPLED_BYTES = 32 * MIB  # from the lake
+_NO_LAKE = (
+    "This collector writes the stream to no lake, so its events can be sampled only while they "
+    "wait in the spool. Live events shows them as they arrive."
+)
 
 
 class Field(msgspec.Struct):
@@ -43,6 +47,8 @@ def describe(settings: Settings, waiting: Waiting | None, name: str) -> bytes:
         stored.update(quick_sample(stored_table(settings, name), _SAMPLED_EVENTS, _SAMPLED_BYTES))
     except Failure as failure:
         warnings.append(f"Only events in the spool were looked at: {failure}.")
+    if not goes_to_a_lake(settings, name):
+        warnings.append(_NO_LAKE)
     events = list((in_spool | stored).elements())  # one that was delivered meanwhile is in both
     declared = stream.own_columns
     count, suggestions = suggest(events, partial(column_problem, settings, name), stream)

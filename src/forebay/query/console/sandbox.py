@@ -15,6 +15,7 @@ from forebay.errors import Failure
 from forebay.lake.catalog import StreamTable
 from forebay.query.console import limits
 from forebay.query.console.allowed import check_query
+from forebay.query.console.stored import goes_to_a_lake
 from forebay.query.database import (
     PROGRESS,
     add_progress,
@@ -45,11 +46,10 @@ def own_lakes(settings: Settings, sql: str | None) -> Lakes:
 
 def without_a_lake(settings: Settings, tables: list[StreamTable]) -> list[str]:
     """Warnings, as such a stream would seem to get no events."""
-    lakes = [sink for sink in settings.sinks.values() if sink.kind == "lake"]
     return [
         f"this collector writes the stream {table.name} to no lake, and SQL reads only lakes"
         for table in tables
-        if table.name in settings.streams and not any(sink.takes(table.name) for sink in lakes)
+        if table.name in settings.streams and not goes_to_a_lake(settings, table.name)
     ]
 
 

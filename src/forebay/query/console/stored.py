@@ -11,3 +11,7 @@ def stored_table(settings: Settings, stream: str) -> StreamTable:
         if table.name == stream:
             return table
     raise Failure(f"no lake has the stream {stream}")
+
+
+def goes_to_a_lake(settings: Settings, stream: str) -> bool:
+    return any(sink.kind == "lake" and sink.takes(stream) for sink in settings.sinks.values())
