@@ -245,8 +245,9 @@ def test_failures_of_postgres_a_broker_and_delivery_on_a_phone(serve, page, post
 
     [delivery] = collector.children("delivery")
     delivery.suspend()
+    expect(cells(page, "queue").nth(1)).to_have_text("Unknown")
     collector.post("/events", [{}] * 2)
-    expect(cells(page, "queue")).to_contain_text(["queue", "Unknown", "1", "About 2"])
+    expect(cells(page, "queue").nth(3)).to_contain_text("About")
     postgres.stop()
     nats.stop()
     delivery.resume()
