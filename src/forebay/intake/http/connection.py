@@ -1,4 +1,4 @@
-"""One HTTP connection: the order of its replies, its time limits, and how it ends.
+"""The receiving half of an HTTP connection: when its requests are taken, and their time limits.
 
 The usual request arrives in one read, with a head like an earlier request's. It touches no
 parser, timer or accounting: those are for new heads, and for what a read leaves unfinished.
@@ -9,11 +9,8 @@ are then taken as one. It goes to the parser after all if anything else happens 
 
 import asyncio
 import time
-from collections import deque
-from enum import Enum, auto
-from typing import Protocol, cast
+from typing import Protocol
 
-from msgspec import Struct
 from stringzilla import find
 
 from forebay.config.values import KIB
@@ -23,33 +20,24 @@ from forebay.intake.http.handlers import Handler
 from forebay.intake.http.heads import KnownHeads
 from forebay.intake.http.memory import MemoryBudget
 from forebay.intake.http.parser import REQUEST_BYTES, Head, RequestReader, Resolver
-from forebay.intake.http.replies import CONTINUE, END_OF_HEAD, as_last
+from forebay.intake.http.replier import (
+    BETWEEN_REQUESTS,
+    CLOSING,
+    ENDING,
+    FIRST_REQUEST_SECONDS,
+    HEAD_HELD,
+    KEEP_ALIVE_SECONDS,
+    LINGERING,
+    MAX_PIPELINED,
+    MID_REQUEST,
+    REQUEST_SECONDS,
+    Exchange,
+    Replier,
+)
+from forebay.intake.http.replies import CONTINUE, END_OF_HEAD
 
-MAX_PIPELINED = 256  # requests awaiting their reply before the connection is no longer read
-REQUEST_SECONDS = 15.0  # the longest pause within a request, or in reading its reply
 MIN_BYTES_A_SECOND = KIB
-FIRST_REQUEST_SECONDS = 30.0
-KEEP_ALIVE_SECONDS = 650.0  # longer than any load balancer's default, so that it closes first
-LINGER_SECONDS = 2.0  # after the last reply, the longest pause of a client that is still sending
-MAX_LINGER_SECONDS = 30.0
 _HELD_HEADS = 512  # at once, for their memory is not counted
-_UNSENT_BYTES = 4 * KIB  # beyond the kernel's buffer, before the client counts as not reading
-
-
-class State(Enum):
-    """How far the client's requests have come. Flow control is apart from this."""
-
-    BETWEEN_REQUESTS = auto()
-    HEAD_HELD = auto()  # a known head has come alone
-    MID_REQUEST = auto()  # the reader holds a request, or part of one
-    # No more requests are taken, and the connection closes after the last reply.
-    LINGERING = auto()  # the client may still be sending
-    CLOSING = auto()  # nothing more will arrive
-
-
-# A member costs more to look up than a global.
-BETWEEN_REQUESTS, HEAD_HELD, MID_REQUEST, LINGERING, CLOSING = State
-_ENDING = (LINGERING, CLOSING)
 
 
 class Server(Resolver, Protocol):
@@ -67,67 +55,14 @@ class Server(Resolver, Protocol):
     def hold(self, connection: "Connection", size: int) -> None: ...
 
 
-class Exchange(Struct, gc=False):
-    """A request that awaits its reply."""
-
-    connection: "Connection"
-    head: Head
-    head_text: bytes = b""  # if the parser did not see it
-    accepted: int = 0
-    dead_letters: int = 0
-    inflated_bytes: int = 0
-    reply: bytes | None = None
-
-    def settle(self, refusal: Refusal | None) -> None:
-        if refusal is None:
-            handler = self.head.handler
-            cached = None if self.dead_letters else handler.cached.get(self.accepted)
-            self.reply = cached or handler.stored(self.accepted, self.dead_letters)
-            self.connection.send_replies()
-        else:
-            self.answer(self.head.handler.refused(refusal, self))
-
-    def answer(self, reply: bytes) -> None:
-        if self.head.wants_no_body:
-            reply = reply.partition(END_OF_HEAD)[0] + END_OF_HEAD
-        self.reply = reply
-        self.connection.send_replies()
-
-
-class Connection(asyncio.Protocol):
-    __slots__ = (
-        "_exchanges",
-        "_linger_until",
-        "_reader",
-        "_reading",
-        "_server",
-        "_state",
-        "_transport",
-        "_was_quick",
-        "_writable",
-        "peer",
-        "quiet_limit",
-        "quiet_since",
-    )
+class Connection(Replier):
+    __slots__ = ("_reader", "_server", "_was_quick")
 
     def __init__(self, server: Server) -> None:
+        super().__init__(server)
         self._server = server
         self._reader: RequestReader | None = None  # made for the first head that is new
-        self._exchanges: deque[Exchange] = deque()  # oldest first
-        self._reading = self._writable = True
-        self._state = BETWEEN_REQUESTS
         self._was_quick = False  # its last costly request
-        self._linger_until = 0.0
-        self.quiet_since = server.now
-        self.quiet_limit = FIRST_REQUEST_SECONDS  # how long it may stay quiet
-
-    @property
-    def idle(self) -> bool:
-        return self._state is BETWEEN_REQUESTS and not self._exchanges and self._writable
-
-    @property
-    def awaits_disk(self) -> bool:
-        return bool(self._exchanges)
 
     @property
     def handlers(self) -> list[Handler]:
@@ -138,9 +73,7 @@ class Connection(asyncio.Protocol):
     # The transport's calls
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(_UNSENT_BYTES)
-        self.peer: str = (transport.get_extra_info("peername") or [""])[0]
+        super().connection_made(transport)
         self._server.admit(self)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -205,28 +138,12 @@ class Connection(asyncio.Protocol):
         self._allow(KEEP_ALIVE_SECONDS if self.idle else REQUEST_SECONDS)
         self._regulate()
 
-    # The server's and the exchanges' calls
-
-    def send_replies(self) -> None:
-        exchanges, transport = self._exchanges, self._transport
-        while exchanges and (reply := exchanges[0].reply):
-            exchanges.popleft()
-            if transport.is_closing():
-                continue
-            if self._state is not BETWEEN_REQUESTS and self._state in _ENDING and not exchanges:
-                transport.write(as_last(reply))
-                self._close()
-                return
-            transport.write(reply)
-        if self._state is not MID_REQUEST and self._writable:
-            self.quiet_since, self.quiet_limit = self._server.now, KEEP_ALIVE_SECONDS
-        if not self._reading:
-            self._regulate()
+    # The server's calls
 
     def refuse(self, refusal: Refusal) -> None:
         """Ends the connection with an error as its last reply."""
         self.parse_held_head()
-        if self._state in _ENDING or not self._writable:
+        if self._state in ENDING or not self._writable:
             self._abort()
             return
         reader = self._reader
@@ -273,10 +190,6 @@ class Connection(asyncio.Protocol):
             self._transport.set_write_buffer_limits(0)  # or uvloop writes only after this turn
             self.refuse(refusal)
         self._abort()
-
-    def _abort(self) -> None:
-        self._stop_reading_requests()
-        self._transport.abort()
 
     # Reading
 
@@ -342,7 +255,7 @@ class Connection(asyncio.Protocol):
                 self.send_replies()
             else:
                 self._take(head, body)
-            if self._state in _ENDING:
+            if self._state in ENDING:
                 return
         if reader.refusal and not requests:
             self.refuse(reader.refusal)
@@ -358,13 +271,6 @@ class Connection(asyncio.Protocol):
 
     def _must_rest(self, head: Head) -> bool:
         return self._server.fair_share.resting and self._may_be_slow(head)
-
-    def _has_room(self) -> bool:
-        """A client that doesn't read its replies, or runs far ahead of them, has to wait."""
-        return self._writable and len(self._exchanges) < MAX_PIPELINED
-
-    def _allow(self, seconds: float) -> None:
-        self.quiet_since, self.quiet_limit = self._server.now, seconds
 
     def _limit_time(self, unfinished: bool, received_bytes: int, began_now: bool) -> None:
         """A request may neither pause for long nor trickle."""
@@ -395,8 +301,6 @@ class Connection(asyncio.Protocol):
         else:
             self._transport.pause_reading()
 
-    # Ending
-
     def _stop_reading_requests(self) -> None:
         if self._state is HEAD_HELD:
             del self._server.held_heads[self]
@@ -407,20 +311,3 @@ class Connection(asyncio.Protocol):
             self._reader = None
             self._server.fair_share.leave(self._take_turn)
             self._server.memory.release(self)
-
-    def _end(self) -> None:
-        self._stop_reading_requests()
-        if not self._exchanges:
-            self._close()
-
-    def _close(self) -> None:
-        self._allow(LINGER_SECONDS if self._writable else REQUEST_SECONDS)
-        if self._transport.is_closing():
-            return
-        if self._state is CLOSING or not self._transport.can_write_eof():
-            self._transport.close()
-        else:
-            # Closing with unread bytes sends a reset, which can destroy the last reply.
-            self._transport.write_eof()
-            self._linger_until = self._server.now + MAX_LINGER_SECONDS
-            self._regulate()
