@@ -11,19 +11,20 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Iterable
-from operator import attrgetter
 from queue import SimpleQueue
 from typing import NamedTuple
 
 from forebay.config.streams import DEAD_LETTERS
 from forebay.config.values import KIB, MIB
+from forebay.intake.commit_pace import Pace
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.submission import Submission, Waiter
+from forebay.intake.open_group import OpenGroup
 from forebay.intake.refused import count_under
 from forebay.processes.calls import crash
 from forebay.reports import REPLY_SECONDS_BUCKETS, IntakeReport
 from forebay.spool.base import Lane, OutcomeUnknown
-from forebay.spool.frames import HEADER, NO_KEY, Group, pack_lengths
+from forebay.spool.frames import HEADER
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,7 @@ MAX_UNSYNCED_BYTES = 32 * MIB
 STALLED_SECONDS = 1.0  # a sync this long turns readiness red
 GIVE_UP_SECONDS = 10.0  # and one this long has the requests behind it refused
 SEGMENT_SECONDS = 60.0
-_GATHER_SECONDS = 0.002  # the longest that a frame waits for requests that are ready
 _WAITER_BYTES = 256  # what a request weighs besides its events
-
-_metas_of = attrgetter("metas")
 
 SPOOL_FULL = Refusal("spool_full", "the spool or its disk is full until delivery catches up")
 OVERLOADED = Refusal("overloaded", "too many requests are waiting for the disk")
@@ -58,11 +56,12 @@ class GroupCommit:
         self._frame_bytes = FRAME_BYTES
 
         # The open frame.
-        self._groups: dict[tuple[object, ...], list[Submission]] = {}
+        self._groups: dict[tuple[object, ...], OpenGroup] = {}
         self._waiters: list[Waiter] = []
         self._weight = 0
         self._opened = 0.0
-        self._gathered = 0  # its requests at the last turn of the loop
+        self._pace = Pace()
+        self._will_look = False  # at it, in the next turn of the loop
 
         self._sealed: list[Sealed] = []
         self._unsynced_bytes = 0
@@ -81,23 +80,17 @@ class GroupCommit:
             raise Refusal(refusal.code, refusal.message)
         if not self._waiters:
             self._opened = time.monotonic()
-            self._loop.call_soon(self._write_next)
+            self._look_soon()
         self._waiters.append(waiter)
         parts = [part for part in (submission, *more) if part.lengths] if more else (submission,)
         for part in parts:
-            meta = part.meta
-            if part.metas:
-                meta = "".join(part.metas)
-            key: tuple[object, ...]
-            key = part.stream, part.source, part.version, meta is None, part.sinks, part.imported
-            if part.ids:  # a group has them for all of its events, or for none
-                key = *key, True
-            if group := self._groups.get(key):
-                group.append(part)
-            else:
-                self._groups[key] = [part]
+            # A group has `meta` for all of its events or for none, and so with ids.
+            no_meta, no_ids = part.meta is None and not part.metas, not part.ids
+            key = part.stream, part.source, part.version, part.sinks, part.imported, no_meta, no_ids
+            if (group := self._groups.get(key)) is None:
+                group = self._groups[key] = OpenGroup(part)
                 self._weight += len(part.version or "")
-            self._weight += len(part.data) + _WAITER_BYTES + (len(meta) if meta else 0)
+            self._weight += group.add(part) + _WAITER_BYTES
         if self._weight >= self._frame_bytes:
             self._seal()
 
@@ -147,26 +140,35 @@ class GroupCommit:
         return frames
 
     def _seal(self) -> None:
-        groups = [_merge(parts) for parts in self._groups.values()]
+        groups = [group.close() for group in self._groups.values()]
         events = [(group.stream, group.source, group.count) for group in groups]
         payload = self._writer.encode(groups)
         weight = len(payload) + _WAITER_BYTES * len(self._waiters)
         self._sealed.append(Sealed(payload, self._waiters, events, weight, self._opened))
         self._count_unsynced(weight)
-        self._groups, self._waiters, self._weight, self._gathered = {}, [], 0, 0
+        self._groups, self._waiters, self._weight = {}, [], 0
+        self._pace.begin_frame()
 
     def _count_unsynced(self, change: int) -> None:
         self._unsynced_bytes += change
         overloaded = self._unsynced_bytes > MAX_UNSYNCED_BYTES
         self._refusal = self._trouble or (OVERLOADED if overloaded else None)
 
+    def _look_soon(self) -> None:
+        if not self._will_look:
+            self._will_look = True
+            self._loop.call_soon(self._look)
+
+    def _look(self) -> None:
+        self._will_look = False
+        self._write_next()
+
     def _write_next(self) -> None:
         if self._writing_since is not None:
             return
-        # A sync costs as much CPU as dozens of requests, so those that are ready come along.
-        arrived, self._gathered = len(self._waiters) - self._gathered, len(self._waiters)
-        if arrived > 0 and not self._sealed and time.monotonic() - self._opened < _GATHER_SECONDS:
-            self._loop.call_soon(self._write_next)
+        waiting = len(self._waiters)
+        if waiting and not self._sealed and self._pace.gathers(waiting, self._opened):
+            self._look_soon()
         elif frames := self._take_frames():
             self._start(frames)
 
@@ -213,9 +215,10 @@ class GroupCommit:
             self._count_stored(frame)
             for waiter in frame.waiters:
                 waiter.settle(None)
+            frame.waiters.clear()  # or the thread would free them, once they have left the cache
         refuse(frames[stored:], refusal)
-        # After this turn of the loop, so that the requests read during it come along.
-        self._loop.call_soon(self._write_next)
+        if self._waiters or self._sealed:
+            self._look_soon()  # after this turn, so that the requests read during it come along
 
     def _set_trouble(self, trouble: Refusal | None) -> None:
         if trouble and trouble.code == "outcome_unknown":
@@ -248,37 +251,3 @@ def refuse(frames: list[Sealed], refusal: Refusal | None) -> None:
 
 def _disk_failing(reason: str | None) -> Refusal:
     return Refusal("disk_failing", f"cannot write to the spool: {reason}")
-
-
-def _merge(parts: list[Submission]) -> Group:
-    lengths: list[int] = []
-    keyed = False
-    for part in parts:
-        lengths += part.lengths
-        if part.keys:
-            keyed = True
-    first = parts[0]
-    group = Group(
-        first.stream,
-        first.source,
-        first.version,
-        first.meta,
-        memoryview(b"".join([part.data for part in parts])),
-        pack_lengths(lengths),
-        b"".join([part.keys or NO_KEY * len(part.lengths) for part in parts]) if keyed else b"",
-        list(first.sinks) if first.sinks else None,
-        [id for part in parts for id in part.ids or ()] if first.ids else None,
-        imported=first.imported,
-    )
-    if first.meta is None and not first.metas:
-        return group
-    if any(map(_metas_of, parts)):
-        group.meta = None
-        group.metas = [m for p in parts for m in p.metas or [p.meta or ""] * len(p.lengths)]
-        group.meta_counts = pack_lengths([1]) * len(lengths)
-    else:
-        metas = [part.meta or "" for part in parts]
-        if metas.count(metas[0]) < len(parts):
-            group.meta, group.metas = None, metas
-            group.meta_counts = pack_lengths([len(part.lengths) for part in parts])
-    return group

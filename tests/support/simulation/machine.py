@@ -33,6 +33,9 @@ class Clock:
         self.elapsed += 0.001
         return self.elapsed
 
+    def sleep(self, seconds):
+        self.elapsed += seconds
+
     def time(self):
         self.monotonic()
         return self.true_time() + self.error
