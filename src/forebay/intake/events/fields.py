@@ -1,12 +1,12 @@
 """An object's fields, with each value as it was written and no repeated key lost."""
 
+import itertools
 import re
-from itertools import count
 from typing import Any
 
 import msgspec
 from msgspec import Raw
-from stringzilla import contains
+from stringzilla import contains, count
 
 from forebay.intake.events.refusal import TOO_LARGE, Refusal
 from forebay.rows.members import Key, decode_all_values, decode_last_values, encode_fields
@@ -19,7 +19,7 @@ def decode_wrapper(body: bytes) -> dict[Key, Raw]:
     """The fields of an object that wraps events."""
     if len(body) <= MAX_FIELDS * len('"":0,'):
         return decode_all_values(body)
-    seen = count(1)
+    seen = itertools.count(1)
 
     def counted_key(kind: type, name: str) -> Key:
         if next(seen) > MAX_FIELDS:
@@ -34,7 +34,7 @@ def lacks_no_field(encoded: bytes, original: bytes | Raw) -> bool:
     if len(encoded) == len(original):
         return True
     text = bytes(original)  # longer by white space, or else by a field, which has a colon
-    return text.count(b":") == encoded.count(b":") and not contains(text, b"\\u003")
+    return count(text, b":") == count(encoded, b":") and not contains(text, b"\\u003")
 
 
 def decode_editable(value: bytes | Raw) -> dict[Any, Raw]:
