@@ -163,9 +163,8 @@ class Settings(FrozenSection, frozen=True):
 
     @property
     def requires_token(self) -> bool:
-        """An address that is open for webhooks takes nothing else from strangers."""
-        is_guarded = self.tokens or (self.webhooks and not self.listen.is_loopback)
-        return bool(is_guarded) and not self.allow_anonymous
+        """Webhooks make even a loopback address public, by way of a proxy or tunnel."""
+        return bool(self.tokens or self.webhooks) and not self.allow_anonymous
 
     def check_exposure(self) -> None:
         """Refuses to open a port to strangers by accident."""

@@ -248,9 +248,12 @@ async def test_a_delivery_without_an_id_is_never_dropped_and_no_secret_is_stored
 @in_a_loop
 async def test_a_stranger_has_no_way_round_the_signature():
     missing = 401, "token_missing"
+    anonymous = intake_for("github", {"allow_anonymous": True})
     for path in b"/events/hook", b"/collect/hook":
-        assert await refusal(intake_for("github"), b'{"data":[{}]}', {}, path=path) == missing
-    assert (await send(intake_for("github"), b"{}", {}, b"/events")).status == 200
+        assert await refusal(anonymous, b'{"data":[{}]}', {}, path=path) == missing
+    assert (await send(anonymous, b"{}", {}, b"/events")).status == 200
+    behind_a_tunnel = intake_for("github")
+    assert await refusal(behind_a_tunnel, b"{}", {}, path=b"/events") == missing
     exposed = intake_for("github", {"listen": "0.0.0.0:0"})  # nothing listens in these tests
     exposed.server._router._settings.check_exposure()
     for path in b"/events", b"/collect":
