@@ -87,6 +87,7 @@ def test_sizes_and_durations():
         (["--to", "a", "--to", "b"], "", "NAME=URL"),
         (["--to", "forebay-data/spool/x"], "", "inside the spool"),
         (["--origin", "example.com"], "", "example.com"),
+        ([], 'sinks.a = { url = "a", stands_in = true }', "sinks.a: unknown key `stands_in`"),
         (["--token", "app="], "", "token"),
         (["--config", "missing.toml"], "", "missing.toml"),
         ([], "lisen = 1", "lisen"),

@@ -131,6 +131,10 @@ def _read(file: str | None) -> dict[str, Any]:
         raise BadSettings(f"{file} has a value that is too long or too deeply nested") from None
     if derived := _DERIVED_KEYS & written.keys():
         raise BadSettings(f"{file}: unknown key `{min(derived)}`")
+    sinks = written.get("sinks")
+    for name, sink in sinks.items() if isinstance(sinks, dict) else ():
+        if isinstance(sink, dict) and "stands_in" in sink:
+            raise BadSettings(f"{file}: sinks.{name}: unknown key `stands_in`")
     return written
 
 
