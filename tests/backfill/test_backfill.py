@@ -246,6 +246,27 @@ def test_rows_that_another_collector_still_owes_are_left_to_it(folder):
     assert "20 events delivered" in output and "--forget far" in output
 
 
+def test_a_collector_that_is_behind_on_the_source_is_waited_for_or_named(folder, monkeypatch):
+    def report(reached, stopped=False):
+        micros = int(datetime.fromisoformat(reached).timestamp()) * 10**6
+        far = progress.Progress("far", "old", micros, stopped, False, 1)
+        progress.publish_progress(open_store(str(folder / "old")), far)
+
+    def catch_up(_):
+        fill(folder / "old", each=1)
+        report(SPAN[2], stopped=True)
+
+    fill(folder / "old")
+    report(SPAN[2])
+    with monkeypatch.context() as patch:
+        patch.setattr("forebay.backfill.places._CATCH_UP_SECONDS", 0)
+        assert "collector far" in backfill("./new", status=1)
+    assert not (folder / "new").exists()
+    assert "20 events delivered" in backfill("./new", "--until", SPAN[2])
+    monkeypatch.setattr("forebay.backfill.places.sleep", catch_up)
+    assert "13 events delivered" in backfill("./new")
+
+
 def test_what_cannot_be_done_is_refused(folder):
     fill(folder / "old")
     assert "there is no sink 'crm'" in backfill("crm", status=2)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from time import monotonic, sleep
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,14 +11,17 @@ from msgspec.structs import replace
 from forebay.config import Settings
 from forebay.config.sinks import SinkSettings, locate, split_name
 from forebay.config.streams import Stream
-from forebay.errors import BadSettings
+from forebay.errors import BadSettings, Failure
 from forebay.lake.catalog import StreamTable
-from forebay.lake.progress import read_reports, show_time
+from forebay.lake.progress import Report, judge, read_reports, show_time
 from forebay.lake.stores.base import Store, open_store
 from forebay.spool.ledger import Ledger
 from forebay.spool.owner import recorded_sinks, spool_errors
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_CATCH_UP_SECONDS = 150  # by default, a collector that works needs two minutes at most
+_POLL_SECONDS = 2
 
 
 class Lake(NamedTuple):
@@ -85,6 +89,35 @@ def without(settings: Settings, target: Target) -> Settings:
     """For finding the lake to read, which is the first one that is not the target."""
     others = {name: sink for name, sink in settings.sinks.items() if not target.is_at(sink)}
     return replace(settings, sinks=others)
+
+
+def wait_for_collectors(
+    settings: Settings, lakes: set[str], until: datetime, warn: Callable[[str], None]
+) -> None:
+    """Fails unless they have delivered the range to the lakes that are read."""
+    deadline = monotonic() + _CATCH_UP_SECONDS
+    for lake in map(open_store, lakes):
+        has_warned = False
+        while reports := _reports(settings, lake):
+            answer, reasons = judge(reports, until, datetime.now(UTC))
+            if answer == "yes":
+                break
+            problem = f"{lake.url} lacks some of this range: {'; '.join(reasons)}"
+            if answer == "unknown" or monotonic() >= deadline:
+                raise Failure(f"{problem}. Try again later, or give an earlier --until.")
+            if not has_warned:
+                warn(f"waiting, as {problem}")
+            has_warned = True
+            sleep(_POLL_SECONDS)
+
+
+def _reports(settings: Settings, lake: Store) -> list[Report]:
+    if settings.spool_url:
+        from forebay.bucket.progress import exact_reports, fleet_heads
+
+        return exact_reports(fleet_heads(settings.spool_url), lake)
+    # One that has stopped holds nothing, and what it takes after a restart reaches the sink.
+    return [replace(r, retired=r.retired or r.stopped) for r in read_reports(lake)]
 
 
 def end_beside_collectors(

@@ -60,7 +60,7 @@ def command(
     offset. A lake or database gets only what it lacks. Collectors can go on meanwhile. If it is
     interrupted, run it again.
     """
-    from forebay.backfill.places import Lake, find_target, without
+    from forebay.backfill.places import Lake, find_target, wait_for_collectors, without
     from forebay.backfill.run import Backfill
     from forebay.lake.progress import LAG_SECONDS
 
@@ -75,7 +75,7 @@ def command(
         time.sleep(max(0, min(until or now, now).timestamp() + LAG_SECONDS - time.time()))
     flush(settings)
     sources = _sources(others, lake, target, streams)
-    _warn_if_incomplete({source.url for source in sources.values()}, min(until or now, now))
+    wait_for_collectors(settings, {s.url for s in sources.values()}, min(until or now, now), warn)
     letters = Lake.of(open_table(settings, lake, DEAD_LETTERS).store)
     start = since or datetime.min.replace(tzinfo=UTC)
 
@@ -109,14 +109,6 @@ def _sources(
                 f"sink {target.name} is the lake of {table.name}: name the one to read with --lake"
             )
     return {table.name: Lake.of(table.store) for table in tables}
-
-
-def _warn_if_incomplete(lakes: set[str], until: datetime) -> None:
-    from forebay.lake.progress import judge_lakes
-    from forebay.lake.stores.base import open_store
-
-    if lakes and (verdict := judge_lakes(list(map(open_store, lakes)), until, None)).answer == "no":
-        warn(f"the lake may still lack some of this range: {'; '.join(verdict.reasons)}")
 
 
 @contextlib.contextmanager
