@@ -11,6 +11,7 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder
+from deltalake.exceptions import DeltaError
 from pyiceberg.table import StaticTable
 
 from forebay.config.streams import Stream
@@ -89,6 +90,31 @@ def test_parquet_stays_where_it_is_and_the_rest_is_rewritten(tmp_path, kind):
     sql = "SELECT n FROM TABLE WHERE date = '2025-07-01' AND hour = 12 AND n > 1 ORDER BY n"
     assert engine(tmp_path / "events", kind, sql) == [(2,), (3,), (4,)]
     assert run(tmp_path, kind).files == 0
+
+
+def test_another_engines_cleanup_of_the_old_table_spares_the_new_one(tmp_path, monkeypatch):
+    def may_clean_iceberg():
+        return StaticTable.from_metadata(str(table)).properties.get("gc.enabled") != "false"
+
+    table = tmp_path / "events"
+    write(tmp_path, events(1), format="delta")
+    write(tmp_path, events(2), format="delta")
+    at_once = {"delta.deletedFileRetentionDuration": "interval 0 seconds"}
+    DeltaTable(table).alter.set_table_properties(at_once)
+    monkeypatch.setattr("forebay.lake.tables.delta._DEFAULT_RETENTION_HOURS", 0, raising=False)
+    run(tmp_path, "iceberg")
+    assert DeltaTable(table).vacuum(dry_run=False, full=True) == []
+    with pytest.raises(DeltaError, match="retention"):
+        DeltaTable(table).vacuum(168, dry_run=False, full=True)
+    assert len(stored(tmp_path)) == 2 and may_clean_iceberg()
+    gc.collect()
+    compact(Folder(tmp_path), "events", Stream())
+    moved = {f"events/{path}" for path in data_files(tmp_path)}
+    [delta] = [log for log in open_tables(Folder(tmp_path), "events") if log.kind == "delta"]
+    assert moved & delta.removed() and not delta.expire()  # upkeep itself keeps no file for it
+    run(tmp_path, "delta")
+    assert not may_clean_iceberg()
+    DeltaTable(table).vacuum(168)
 
 
 def test_a_file_merged_by_hand_still_counts_once_collectors_make_a_table(tmp_path, kind):

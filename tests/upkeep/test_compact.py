@@ -138,7 +138,7 @@ def test_rows_that_the_first_release_misfiled_go_to_their_own_folders(tmp_path, 
 
 
 @pytest.mark.parametrize("format", TABLES)
-def test_retention_takes_whole_days_and_a_retry_brings_none_back(tmp_path, format):
+def test_retention_takes_whole_days_and_again_what_a_retry_brings_back(tmp_path, format):
     today = datetime.now(UTC)
     events = [{"at": str(today - timedelta(days=days)), "days": days} for days in (400, 31, 30, -5)]
     batch = batch_of(table_of(events, str(today)), format=format, time_field="at")
@@ -147,10 +147,35 @@ def test_retention_takes_whole_days_and_a_retry_brings_none_back(tmp_path, forma
     assert compacted(tmp_path, retention=Retention.parse("30d")).expired == 2
     for _ in range(2):
         lake_sink(tmp_path).write(batch)
+        again = compacted(tmp_path, retention=Retention.parse("30d")).expired
+        assert again == (2 if format == "parquet" else 0)
         assert rows(tmp_path, "SELECT data->>'days' FROM events ORDER BY 1") == [("-5",), ("30",)]
-        compacted(tmp_path)
     if format == "parquet":
         assert len(data_files(tmp_path)) == len(list(tmp_path.glob("events/*"))) == 2
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_an_expired_day_comes_back_from_a_backup_but_not_its_replaced_files(tmp_path, is_read):
+    lake, backup = tmp_path / "lake", tmp_path / "backup"
+    for id in ("one", "two"):
+        keyed(lake, id, NOON)
+    keyed(lake, "alone", "2025-07-01T15:00:00Z")
+    shutil.copytree(lake / "events", backup)
+    assert compacted(lake).merged
+    shutil.copytree(lake / "events", backup, dirs_exist_ok=True)
+    if is_read:
+        counting_files(reader := Folder(lake), "events")
+    assert compacted(lake, retention=Retention.parse("30d")).expired == 2
+    if is_read:
+        assert data_files(lake) and not counting(lake)
+        del reader
+        compacted(lake, retention=Retention.parse("30d"))
+    assert not data_files(lake)
+    shutil.copytree(backup, lake / "events", dirs_exist_ok=True)
+    assert len(counting(lake)) == 2
+    compacted(lake, retention=Retention.parse("9999d"))
+    assert rows(lake, "SELECT id FROM events ORDER BY 1") == [("alone",), ("one",), ("two",)]
+    assert len(data_files(lake)) == 2
 
 
 @pytest.mark.parametrize("format", ["parquet", "delta"])

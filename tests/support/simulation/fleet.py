@@ -2,7 +2,8 @@
 
 A batch is tried until it succeeds, and may be tried once more at any later time. After each change
 to the lake, and for each query that is itself interrupted, the files that count must hold the
-first copy of every delivered event, no row twice, and no row that has expired.
+first copy of every delivered event, and no row twice. Only a row that has expired may come back, as
+from a backup, until it expires again.
 """
 
 import contextlib
@@ -163,7 +164,7 @@ class Fleet:
         with self.machine.looking_on():
             rows = self._judge(counting_files(self._lake, "events"), self._delivered)
         assert self._gone.isdisjoint(rows), "a row has come back"
-        self._gone |= self._seen.difference(rows)
+        self._gone |= self._seen.difference(rows, self._old)
         self._seen.update(rows)
 
     def _judge(self, files, delivered):

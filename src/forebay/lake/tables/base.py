@@ -108,6 +108,13 @@ class Table(ABC):
         `deletes` says that events are deleted or changed, other than repeats.
         """
 
+    def remove_expired(self, old: list[DataFile]) -> None:
+        """A `replace` for files that are past the stream's retention."""
+        self.replace(old, [], deletes=True)
+
+    def forbid_cleanup(self, forbidden: bool) -> None:  # noqa: B027 (optional)
+        """Whether other engines must delete no file in its folder, as another table needs them."""
+
     def removed(self) -> set[str]:
         """The paths of files that have left the table, as far as its log still says.
 

@@ -39,6 +39,9 @@ _COMMIT_TRIES = 100  # each loses only to another writer's success
 _CONFLICT_TRIES = 10
 _CREDENTIALS_SECONDS = 60
 _SKEW_MILLISECONDS = 300_000  # deltalake lists no removal that is later than its reader's clock
+_RETENTION = "delta.deletedFileRetentionDuration"
+_FOR_EVER = "interval 36500 days"  # VACUUM deletes no younger file, and refuses a shorter time
+_DEFAULT_RETENTION_HOURS = 168
 _UPKEEP = "forebay-upkeep"  # its transaction counts the turns, and two commits of one conflict
 
 
@@ -177,8 +180,21 @@ class DeltaTable(Table):
             if at_once:
                 scrub(self.store, self.stream, self._table.version(), needed, self._checkpoint)
                 return needed
-            expired = {f"{self.stream}/{path}" for path in self._table.vacuum(dry_run=True)}
-        return needed | (self.removed() - expired)
+            hours = _DEFAULT_RETENTION_HOURS if self._forbids_cleanup() else None
+            expired = self._table.vacuum(hours, dry_run=True, enforce_retention_duration=False)
+        return needed | (self.removed() - {f"{self.stream}/{path}" for path in expired})
+
+    def forbid_cleanup(self, forbidden: bool) -> None:
+        def set_retention() -> None:
+            if forbidden != self._forbids_cleanup():
+                kept = _FOR_EVER if forbidden else f"interval {_DEFAULT_RETENTION_HOURS} hours"
+                self._table.alter.set_table_properties({_RETENTION: kept})
+                self._sync()
+
+        self._until_no_conflict(set_retention)
+
+    def _forbids_cleanup(self) -> bool:
+        return self._table.metadata().configuration.get(_RETENTION) == _FOR_EVER
 
     def _checkpoint(self) -> None:
         self._table.create_checkpoint()

@@ -36,6 +36,8 @@ class Swap(msgspec.Struct, omit_defaults=True):
     new: list[str] = []
     # For a reader whose listing was under way, and may have missed them. Dropped after a day.
     new_files: list[tuple[str, int | None]] = []
+    # No other file has the old ones' rows. So once they are deleted, they may be restored.
+    expired: bool = False
 
 
 class Journal(msgspec.Struct, dict=True):
@@ -77,13 +79,15 @@ class Journal(msgspec.Struct, dict=True):
         old: Iterable[str] = (),
         new: Iterable[DataFile] = (),
         earlier: list[Swap] | None = None,
+        expired: bool = False,
     ) -> "Journal":
         """Ends the turn. `earlier` is what to keep of its swaps, if not all."""
         number, swaps = self.number + 1, list(self.swaps if earlier is None else earlier)
         if self.turn is not None:
             files = [(file.path, file.size) for file in new]
             keys = [key(path) for path, _ in files]
-            swaps.append(Swap(self.turn, number, time.time(), list(map(key, old)), keys, files))
+            old_keys = list(map(key, old))
+            swaps.append(Swap(self.turn, number, time.time(), old_keys, keys, files, expired))
         journal = Journal(number, secrets.randbits(40), swaps)
         is_first = store.create(record_path(stream, number), io.BytesIO(_encode(journal)))
         # The number is also free again once its record was outdated and deleted.

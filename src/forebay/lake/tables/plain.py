@@ -85,21 +85,31 @@ class PlainTable(Table):
         return self.journal.has_passed(turn)
 
     def replace(self, old: list[DataFile], new: list[DataFile], deletes: bool = False) -> None:
+        self._swap(old, new, expired=False)
+
+    def remove_expired(self, old: list[DataFile]) -> None:
+        self._swap(old, [], expired=True)
+
+    def _swap(self, old: list[DataFile], new: list[DataFile], expired: bool) -> None:
         if old and not self._has_ended_their_turns:
             for table in self.logs:  # so that no conversion adds the old files to one
                 table.replace([], [])
             self._has_ended_their_turns = True
-        self.record([file.path for file in old], new)
+        self.record([file.path for file in old], new, expired=expired)
         # At once, since a glob finds both meanwhile.
         if first_held(self.store, self.stream, self.journal) == self.journal.number:
             for_each(self.store.retire, [file.path for file in old])
 
     def record(
-        self, old: Iterable[str], new: Iterable[DataFile] = (), earlier: list[Swap] | None = None
+        self,
+        old: Iterable[str],
+        new: Iterable[DataFile] = (),
+        earlier: list[Swap] | None = None,
+        expired: bool = False,
     ) -> None:
         """Ends the turn, and deletes nothing."""
         self.turn()
-        self.journal = self.journal.append(self.store, self.stream, old, new, earlier)
+        self.journal = self.journal.append(self.store, self.stream, old, new, earlier, expired)
 
 
 def outside_logs(files: list[DataFile], logs: list[Table]) -> list[DataFile]:

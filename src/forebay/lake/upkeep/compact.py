@@ -133,7 +133,7 @@ class _Run:
         old = [file for file in files if (at := hour_in(file)) and at[0] < first_day]
         for start in range(0, len(old), _EXPIRED_A_COMMIT):
             self.progress("expiring", start, len(old))
-            table.replace(some := old[start : start + _EXPIRED_A_COMMIT], [], deletes=True)
+            table.remove_expired(some := old[start : start + _EXPIRED_A_COMMIT])
             self.done.expired += len(some)
 
     def refile(self, table: Table, stream: StreamTable, only_bare: bool = False) -> None:

@@ -96,12 +96,15 @@ class _Conversion:
         [target] = [table for table in logs if table.kind == self._kind]
         sources = [plain, *(table for table in logs if table is not target)]
         for source, files in [(source, source.files()) for source in sources]:
+            source.forbid_cleanup(True)
             for some in _portions(files):
                 fitting = self._fitting(some, source, target)
                 self._add(list(fitting.values()), source, target)
                 others = [file for file in some if file.path not in fitting]
                 for few in _portions(others, _BYTES_A_COMMIT):
                     self._add(self._rewrite(few, source, target), source, target)
+        if len(logs) > 1:  # it may have been the old table of an earlier conversion
+            target.forbid_cleanup(False)
 
     def _add(self, files: list[DataFile], source: Table, target: Table) -> None:
         if not files:

@@ -85,7 +85,7 @@ def _sweep(finished: float, at_once: bool, plain: PlainTable, *logs: Table) -> S
     for_each(store.remove, to_remove)
     for_each(store.retire, to_retire)
     swept.deleted = len(to_remove) + len(to_retire)
-    _shorten_journal(plain, finished, at_once)
+    _shorten_journal(plain, finished, at_once, set(to_remove + to_retire))
     return swept
 
 
@@ -97,11 +97,14 @@ def _end_open_turns(plain: PlainTable, files: list[tuple[DataFile, Table]]) -> N
             table.replace([], [])
 
 
-def _shorten_journal(plain: PlainTable, finished: float, at_once: bool) -> None:
+def _shorten_journal(plain: PlainTable, finished: float, at_once: bool, deleted: set[str]) -> None:
     stored = set(map(key, plain.listing.stored))
+    left = stored.difference(map(key, deleted))
     listed_by = time.time() - READING_SECONDS
 
     def shortened(swap: Swap) -> Swap:
+        if swap.expired:
+            return msgspec.structs.replace(swap, old=[old for old in swap.old if old in left])
         return (
             msgspec.structs.replace(swap, new_files=[]) if at_once or swap.at < listed_by else swap
         )

@@ -41,6 +41,7 @@ _COMMIT_TRIES = 100  # each loses only to another writer's success
 _CLEANING_COMMITS = 47  # every so many commits, one deletes old metadata
 _THREADS = 16
 _TURN = "forebay.turn"
+_MAY_CLEAN_UP = "gc.enabled"  # if not, engines refuse to remove orphans or expire snapshots
 
 Result = TypeVar("Result")
 
@@ -124,6 +125,16 @@ class IcebergTable(Table):
             operation = Operation.APPEND
         with self._plain_errors():
             self._replace({file.path for file in old}, new, operation)
+
+    def forbid_cleanup(self, forbidden: bool) -> None:
+        wanted = "false" if forbidden else "true"
+
+        def set_property() -> list[Any]:
+            is_set = self._metadata.properties.get(_MAY_CLEAN_UP, "true") == wanted
+            return [] if is_set else [SetPropertiesUpdate(updates={_MAY_CLEAN_UP: wanted})]
+
+        with self._plain_errors():
+            self._change(set_property)
 
     def removed(self) -> set[str]:
         with self._plain_errors():
