@@ -66,6 +66,14 @@ def check_times(spark, lake):
     assert sorted(map(tuple, found)) == sorted(rows(lake, "SELECT id, epoch_us(t), s FROM events"))
 
 
+def check_huge_numbers(spark, lake):
+    numbers = [f"{10**38 + 1}", f" -{10**60 + 1} ", f"{10**40}.5", f"{10**40}e-3", 2**130, 2**126]
+    write(lake, table_of([f'{{"s":":{10**40}","f":{number}}}' for number in numbers]))
+    write(lake, table_of([{}]), columns={"f": "float64"})
+    found = read_stream(spark, str(lake), "events").select("id", "f").collect()
+    assert sorted(map(tuple, found)) == sorted(rows(lake, "SELECT id, f FROM events"))
+
+
 def check_recorded(spark, lake):
     write(lake, recorded.recorded_rows())
     write(lake, table_of([{"n": "stored"}]), **recorded.PLAN)
@@ -126,6 +134,7 @@ def test_jobs_recipes_skipping_and_errors(tmp_path, monkeypatch, capsys):
         assert capsys.readouterr().out == '2 "a"\n1 "b"\n'
         check_recipe("Spark", tmp_path)
         check_times(spark, tmp_path / "times")
+        check_huge_numbers(spark, tmp_path / "huge")
         check_recorded(spark, tmp_path / "recorded")
         check_meta_fields(spark, tmp_path / "meta")
         check_repeats(spark, tmp_path / "repeats")

@@ -20,13 +20,17 @@ class JsonValues(NamedTuple):
     name: str  # the rest is SQL over a value of this name
     conversions: Mapping[str, str]  # by column type
     time_parts: tuple[str, str, str]  # as `microseconds` takes them
+    for_floats: Callable[[str], str] = lambda column: column  # takes and gives JSON
 
 
 def column_value(json: JsonValues, data: str, path: str, table: StreamTable) -> str:
     """SQL for the very values that `rows.columns` gives the field."""
-    sql, kind, value = json.sql, table.columns[path], json.at(data, *split_path(path))
+    sql, kind, meta = json.sql, table.columns[path], "meta"
+    if kind == "float64":
+        data, meta = json.for_floats(data), json.for_floats(meta)
+    value = json.at(data, *split_path(path))
     if keys := keys_in_meta(path):
-        value = json.or_else(value, json.at("meta", *keys))
+        value = json.or_else(value, json.at(meta, *keys))
     if path in table.request_columns and (field := field_in_record(path)):
         value = json.at("meta", RECORD, field)
     if kind != "timestamp":

@@ -58,6 +58,8 @@ _CONVERSIONS = {
     "float64": f"IF(abs({_NUMBER}) < DOUBLE('inf') AND ({_IS_EXACT}), {_NUMBER}, NULL)",
     "label": f"coalesce({_STRING}, STRING({_INT64}), STRING({_BOOL}))",
 }
+# A variant would round it, so something that is no number takes its place.
+_HUGE_INTEGER = r":\s*+-?\d{39,}+(?![.eE])"
 _JSON = JsonValues(
     SPARK,
     _at,
@@ -66,4 +68,5 @@ _JSON = JsonValues(
     name="v",
     conversions=_CONVERSIONS,
     time_parts=(_STRING, _NUMBER, _INTEGER),
+    for_floats=lambda column: SPARK.replace(column, _HUGE_INTEGER, ":false"),
 )
