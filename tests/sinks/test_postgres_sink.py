@@ -6,6 +6,7 @@ import pytest
 import trustme
 
 from forebay.errors import BadSettings
+from forebay.sinks.postgres.inserts import Inserter
 from support.collector import forebay
 from support.postgres import PASSWORD, Postgres
 from support.servers import wait_until
@@ -215,6 +216,26 @@ def test_a_partitioned_table_of_json_takes_what_jsonb_cannot(postgres, url, deli
     run.deliver()
     assert postgres.query(url, "SELECT data::text FROM events") == [{"data": event}]
     assert run.dead_letters() == []
+
+
+@pytest.mark.parametrize("others", [[], [rb'{"a":"\u0000"}']], ids=["copied", "searched"])
+def test_a_retry_that_two_collectors_write_at_once_is_stored_once(
+    postgres, url, delivery, monkeypatch, others
+):
+    def overtaken(inserter, rows, written):
+        new, asked[0] = ask(inserter, rows, written), asked[0] + 1
+        if asked[0] == 1 + len(others):  # the last time before the row is added
+            copy = f"('{key.hex()}', '2025-07-01', '{{}}')"
+            postgres.query(url, f"INSERT INTO events (id, received_at, data) VALUES {copy}")
+        return new
+
+    key, ask, asked = b"1" * 16, Inserter._not_stored, [0]
+    monkeypatch.setattr(Inserter, "_not_stored", overtaken)
+    postgres.query(url, TABLE.format(", PRIMARY KEY (id, received_at)"))
+    run = delivery(url)
+    run.add({}, *others, keys=key + b"2" * 16 * len(others))
+    run.deliver()
+    assert (len(postgres.rows(url)), len(run.dead_letters())) == (1, len(others))
 
 
 def test_a_user_with_few_rights_and_an_awkward_password(postgres, url, delivery):

@@ -65,6 +65,14 @@ _AROUND_SEARCH = sql.SQL("""
     DO {};
     SELECT current_setting('forebay.faults')::jsonb
 """)
+# Writers take turns, and one that another has overtaken since it asked must start over.
+_STILL_NEW = sql.SQL("""
+    SELECT FROM set_config('forebay.ids', {ids}, true), pg_advisory_xact_lock(hashtext({lock}));
+    DO {check};
+""")
+_CHECK_IDS = sql.SQL("""BEGIN IF EXISTS ({}) THEN
+    RAISE serialization_failure USING MESSAGE = 'another collector has just stored the same event';
+END IF; END""")
 
 
 @dataclass
@@ -117,7 +125,8 @@ class Inserter:
             values=sql.SQL(", ").join(values),
             not_about_a_row=NOT_ABOUT_A_ROW,
         )
-        [(faults,)] = execute(self.db, _AROUND_SEARCH.format(given, block.as_string(self.db)))
+        search = _AROUND_SEARCH.format(given, block.as_string(self.db))
+        [(faults,)] = execute(self.db, self._guard(rows) + search)
         return {row: Fault(*fields) for row, *fields in faults}
 
     def _try_copy(self, rows: pa.Table) -> psycopg.Error | None:
@@ -136,7 +145,16 @@ class Inserter:
         statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(
             sql.Identifier(self.table), _names(rows)
         )
-        copy_in(self.db, statement, memoryview(text.getvalue()).cast("B"))
+        copy_in(self.db, self._guard(rows) + statement, memoryview(text.getvalue()).cast("B"))
+
+    def _guard(self, rows: pa.Table) -> sql.Composed:
+        if not self.asks_first:
+            return sql.Composed([])
+        given = sql.SQL("current_setting('forebay.ids')::json")
+        check = _CHECK_IDS.format(_STORED.format(sql.Identifier(self.table), given))
+        return _STILL_NEW.format(
+            ids=_ids(rows), lock=f"forebay {self.table}", check=check.as_string(self.db)
+        )
 
     def _not_stored(self, rows: pa.Table, written: Written) -> pa.Table:
         new = rows.filter(pc.invert(self._are_stored(rows)))
@@ -144,10 +162,13 @@ class Inserter:
         return new
 
     def _are_stored(self, rows: pa.Table) -> pa.ChunkedArray:
-        ids = msgspec.json.encode(rows["id"].to_pylist()).decode()
-        query = _STORED.format(sql.Identifier(self.table), ids)
+        query = _STORED.format(sql.Identifier(self.table), _ids(rows))
         stored = [id for (id,) in execute(self.db, query)]
         return pc.is_in(rows["id"], pa.array(stored, pa.string()))
+
+
+def _ids(rows: pa.Table) -> str:
+    return msgspec.json.encode(rows["id"].to_pylist()).decode()
 
 
 def _names(rows: pa.Table) -> sql.Composed:
