@@ -3,6 +3,9 @@
 import errno
 import threading
 
+import pyarrow.parquet as pq
+import pytest
+
 from forebay.delivery import hangs
 from forebay.sinks.base import Refused, Sink, Written
 from forebay.sinks.by_table import write_by_table
@@ -238,6 +241,41 @@ def test_a_repaired_resend_reaches_only_the_sink_that_refused_the_event(delivery
         assert (run.report("out").delivered_events, len(run.dead_letters())) == (delivered, letters)
     assert {letter["id"] for letter in run.dead_letters()} == {keys[:16].hex()}
     assert len(read_lake(tmp_path / "copy")) == 2
+
+
+@pytest.mark.parametrize("harm", ["changed", "removed", "changed before a crash"])
+def test_a_resend_of_a_damaged_event_reaches_only_the_sink_that_lost_it(delivery, tmp_path, harm):
+    def send(*numbers):
+        for n in numbers:
+            run.add({"n": f"event {n}"}, keys=b"%16d" % n, imported=n == 2)
+
+    def ids(lake):
+        files = lake.glob("events/date=*/*/*.parquet")
+        return sorted(id for file in files for id in pq.ParquetFile(file).read()["id"].to_pylist())
+
+    (blocked := tmp_path / "late").write_text("no folder")
+    to = "early=early", "late=late"
+    format = "delta" if "crash" in harm else "parquet"  # a table's second try reads nothing
+    config = f'sinks.late = {{ url = "late", format = "{format}" }}'
+    run = delivery(*to, config=config)
+    send(1, 2, 3, 1)
+    run.step_until(lambda: run.report("early").delivered_events == 3)
+    run.close()
+    *damaged, _, _ = sorted(map(run.disk.path, run.disk.names()))
+    for path in damaged:
+        path.write_bytes(path.read_bytes().replace(b"event 1", b"event ?").replace(b" 2", b" ?"))
+        if harm == "removed":
+            path.unlink()
+    blocked.unlink()
+    if "crash" in harm:
+        delivery(*to, config=config).crash_before("finish_batch")
+    run = delivery(*to, config=config)
+    run.deliver()
+    assert len(ids(blocked)) == 1
+    for _ in range(2):
+        send(1, 2, 3)
+        run.deliver()
+        assert ids(blocked) == ids(tmp_path / "early") == [(b"%16d" % n).hex() for n in (1, 2, 3)]
 
 
 def test_a_resend_and_a_replay_follow_their_sink_to_a_new_name(delivery):

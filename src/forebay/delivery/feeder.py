@@ -20,6 +20,7 @@ from forebay.delivery.hangs import Hangs
 from forebay.delivery.jobs import Job, Result, as_failure
 from forebay.delivery.outlet import Outlet
 from forebay.delivery.planner import Planner
+from forebay.delivery.resends import lost_keys
 from forebay.delivery.totals import SinkTotals
 from forebay.errors import Failure
 from forebay.reports import SinkReport, StuckStream
@@ -241,7 +242,10 @@ class Feeder:
         with self._ledger.db.transaction("finish_batch"):
             self._ledger.cursors.finish(self.name, job.plan.name, list(results))
             for stream, result in results.items():
-                if keys := bytes(result.refusals.keys):
+                keys = bytes(result.refusals.keys)
+                if result.sound_keys is not None:
+                    keys += lost_keys(self._ledger, job.spans, result.sound_keys)
+                if keys:
                     self._ledger.keys.note_refused(job.recipients[stream].address, keys)
         self.finished_batches += 1
         for stream, result in results.items():

@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from forebay.delivery.dead_letters import Letters, Refusals
+from forebay.delivery.resends import sound_keys
 from forebay.delivery.rows import SpoolRows
 from forebay.erasure.enforce import Enforcer
 from forebay.errors import Failure, one_line, reason_of
@@ -18,7 +19,7 @@ from forebay.sinks.where import matching
 from forebay.spool.base import Disowned, Spool
 from forebay.spool.cursors import Recipient
 from forebay.spool.cuts import Span
-from forebay.spool.damage import record_loss
+from forebay.spool.damage import has_loss, record_loss
 
 
 class Job(Struct):
@@ -40,6 +41,7 @@ class Result(Struct):
     delivered: int = 0
     refusals: Refusals = field(default_factory=Refusals)  # their letters are in the spool
     notes: Notes = field(default_factory=Notes)
+    sound_keys: set[bytes] | None = None  # only if damage has taken some of its events
 
 
 class JobRunner:
@@ -90,7 +92,13 @@ class JobRunner:
             given = rows.given.get(stream, job.events[stream])  # a sink need not read what it has
             refusals = letters.refusals[stream]
             delivered = given - left_out - refusals.count - written.notes.counts[ERASED, ""]
-            return Result(None, delivered, refusals, written.notes)
+            sound = sound_keys(self._spool, job.spans) if has_lost(stream) else None
+            return Result(None, delivered, refusals, written.notes, sound)
+
+        def has_lost(stream: str) -> bool:
+            if stream in rows.found:
+                return rows.found[stream] < job.events[stream]
+            return has_loss(self._spool, job.plan.name, stream, job.recipients[stream].cursor)
 
         letters = Letters(job.plan.name, job.recipients, self._scratch_folder)
         try:

@@ -2,12 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from forebay.config.values import MIB
 from forebay.delivery.dedupe.window import Window
 from forebay.spool.cuts import Cut, Span, Tally
 from forebay.spool.frames import KEY_BYTES, Frame
+from forebay.spool.keys import Keys
 from forebay.spool.reader import Piece
 
 _ROUND_BYTES = 64 * MIB
@@ -26,6 +28,7 @@ class Round:
         self._cut_bytes = cut_bytes
         self._not_before = not_before
         self._cuts: list[Cut] = []
+        self._first_keys: list[int] = []  # the place of each cut's
         self._keys = bytearray()
         self._imported = bytearray()  # 1 for each key of an import, up to the last of those
         self._keyed: list[_KeyedGroup] = []
@@ -41,6 +44,7 @@ class Round:
                 continue
             if not self._cuts or cut_bytes >= self._cut_bytes:
                 self._cuts.append(Cut([], {}))
+                self._first_keys.append(len(self._keys) // KEY_BYTES)
                 last_spans, cut_bytes = {}, 0
             span = last_spans.get(piece.segment)
             if span is None or span.end != piece.start:
@@ -72,12 +76,25 @@ class Round:
                     self._imported += bytes(end - count - len(self._imported)) + b"\x01" * count
                 self._keyed.append(_KeyedGroup(end, serial - end, span, tally))
 
-    def drop_repeats(self, window: Window) -> int:
-        """Adds the other keys to the window, so call it in the cuts' transaction."""
+    def drop_repeats(self, window: Window, lists: list[Keys]) -> int:
+        """Adds the other keys to the window's `lists`, so call it in the cuts' transaction."""
         dropped = 0
-        for first in range(0, len(self._keys) // KEY_BYTES, 2 * _KEYS_AT_ONCE):
-            keys = self._keys[first * KEY_BYTES : (first + 2 * _KEYS_AT_ONCE) * KEY_BYTES]
-            imported = self._imported[first : first + 2 * _KEYS_AT_ONCE]
+        bounds = pairwise([*self._first_keys, len(self._keys) // KEY_BYTES])
+        for cut, (start, stop) in zip(self._cuts, bounds, strict=True):
+            if start < stop:
+                before = [keys.positions().stop for keys in lists]
+                dropped += self._drop_repeats_among(window, start, stop)
+                added = [(at, k.positions().stop) for at, k in zip(before, lists, strict=True)]
+                for span in cut.spans:
+                    span.keys_of_cut = added
+        return dropped
+
+    def _drop_repeats_among(self, window: Window, start: int, stop: int) -> int:
+        dropped = 0
+        for first in range(start, stop, 2 * _KEYS_AT_ONCE):
+            end = min(first + 2 * _KEYS_AT_ONCE, stop)
+            keys = self._keys[first * KEY_BYTES : end * KEY_BYTES]
+            imported = self._imported[first:end]
             if places := window.add(bytes(keys), bytes(imported)):
                 self._drop([first + place for place in places] if first else places)
                 dropped += len(places)

@@ -16,7 +16,7 @@ from forebay.config import Settings
 from forebay.config.values import MIB
 from forebay.delivery.dead_letters import own_lane
 from forebay.delivery.dedupe.window import Window
-from forebay.delivery.resends import resends
+from forebay.delivery.resends import key_lists, resends
 from forebay.delivery.round import Round
 from forebay.lake.progress import LAG_SECONDS
 from forebay.spool.base import Segment, Spool, began_at
@@ -71,7 +71,7 @@ class Sequencer:
             del frames  # and with it the frame that was read ahead, which may be huge
         if states:
             with self._ledger.db.transaction("record_cuts"):
-                repeats = round.drop_repeats(self._window)
+                repeats = round.drop_repeats(self._window, key_lists(self._ledger))
                 if repeats and (refused := self._ledger.keys.take_refused(round.repeated_keys())):
                     groups = list(resends(self._spool, round.spans_with_repeats(), refused))
                     with own_lane(self._spool) as lane:

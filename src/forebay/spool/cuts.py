@@ -20,6 +20,8 @@ class Span(msgspec.Struct, array_like=True):
     end: int
     repeats: list[tuple[int, int]] = []  # ascending ranges of the serials that no sink gets
     not_before: int = 0  # the earliest `received_at` of its rows, whatever their frames say
+    # Where its cut's new keys start and stop in each of the ledger's lists, should it be damaged.
+    keys_of_cut: list[tuple[int, int]] = []
 
     def repeats_among(self, first: int, end: int) -> Iterator[range]:
         """Takes a range of serials."""

@@ -88,6 +88,10 @@ def record_loss(
     log.error("DAMAGED SPOOL: %s", text)
 
 
+def has_loss(spool: Spool, where: str, stream: str, cursor: int) -> bool:
+    return any(name.endswith(f".{stream}.{cursor}.{where}") for name in spool.damage())
+
+
 def total_damage(spool: Spool) -> Damage:
     copied_bytes = 0
     places: Counter[tuple[str, str, str]] = Counter()

@@ -50,7 +50,7 @@ class Keys:
         self._db.executemany(insert, enumerate(blocks, last))
         self._db.execute("DELETE FROM refused WHERE position < ?", [self._ever_added() - window])
 
-    # Keys whose events a sink refused. Each is kept until a window's worth of others have come.
+    # Keys whose events a sink refused or lost. Each is kept until a window of others has come.
 
     def note_refused(self, address: str, keys: bytes) -> None:
         position, starts = self._ever_added(), range(0, len(keys), KEY_BYTES)
