@@ -229,7 +229,7 @@ def test_rows_that_wait_in_a_spool_for_the_target_are_left_to_it(folder, deliver
     (folder / "new").write_text("in the way")
     collector = delivery("old=old", "new=new")
     collector.add({"n": "live"})
-    collector.step_until(lambda: len(stored(folder / "old")) == 31)
+    collector.step_until(lambda: collector.report("old").delivered_events)
     collector.close()
     (folder / "new").unlink()
     assert "left to the collector" in backfill("./new")

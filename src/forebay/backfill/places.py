@@ -98,7 +98,7 @@ def wait_for_collectors(
     deadline = monotonic() + _CATCH_UP_SECONDS
     for lake in map(open_store, lakes):
         has_warned = False
-        while reports := _reports(settings, lake):
+        while reports := _reports(settings, lake, until):
             answer, reasons = judge(reports, until, datetime.now(UTC))
             if answer == "yes":
                 break
@@ -111,13 +111,36 @@ def wait_for_collectors(
             sleep(_POLL_SECONDS)
 
 
-def _reports(settings: Settings, lake: Store) -> list[Report]:
+def _reports(settings: Settings, lake: Store, until: datetime) -> list[Report]:
     if settings.spool_url:
         from forebay.bucket.progress import exact_reports, fleet_heads
 
         return exact_reports(fleet_heads(settings.spool_url), lake)
     # One that has stopped holds nothing, and what it takes after a restart reaches the sink.
-    return [replace(r, retired=r.retired or r.stopped) for r in read_reports(lake)]
+    reports = [replace(r, retired=r.retired or r.stopped) for r in read_reports(lake)]
+    own = _own_backlogs(settings, Target("", SinkSettings(lake.url)))
+    if own and all(oldest >= until for oldest in own.oldest):
+        return [report for report in reports if report.collector != own.collector]
+    return reports
+
+
+class _Backlogs(NamedTuple):
+    collector: str
+    has_sink: bool
+    oldest: list[datetime]  # of each
+
+
+def _own_backlogs(settings: Settings, place: Target, stream: str | None = None) -> _Backlogs | None:
+    """The spool at hand knows better than a report, which its collector may have failed to make."""
+    spool = settings.spool
+    if settings.spool_url or not (sinks := recorded_sinks(spool)):
+        return None
+    names = [n for n, s in sinks.items() if place.is_at(s) and (not stream or s.takes(stream))]
+    with spool_errors(spool), contextlib.closing(Ledger.inspect(spool)) as ledger:
+        backlogs = [item for name in names for item in ledger.cursors.backlog(name).items()]
+        oldest = [b.oldest or 0 for name, b in backlogs if stream in (None, name)]
+        times = [EPOCH + timedelta(microseconds=micros) for micros in oldest]
+        return _Backlogs(ledger.identity().id, bool(names), times)
 
 
 def end_beside_collectors(
@@ -131,15 +154,9 @@ def end_beside_collectors(
         return until
     reports = [r for r in read_reports(target.lake.open()) if not (r.stopped or r.retired)]
     ends = [(report.delivered_before, report.collector) for report in reports]
-    # The spool at hand knows better: its collector may not have reached the lake, or have left it.
-    spool = settings.spool
-    if not settings.spool_url and (sinks := recorded_sinks(spool)):
-        names = [name for name, sink in sinks.items() if target.is_at(sink) and sink.takes(stream)]
-        with spool_errors(spool), contextlib.closing(Ledger.inspect(spool)) as ledger:
-            own = ledger.identity().id
-            backlogs = [ledger.cursors.backlog(name).get(stream) for name in names]
-        ends = [(end, collector) for end, collector in ends if names or collector != own]
-        ends += [(EPOCH + timedelta(microseconds=b.oldest or 0), own) for b in backlogs if b]
+    if own := _own_backlogs(settings, target, stream):
+        ends = [(end, name) for end, name in ends if own.has_sink or name != own.collector]
+        ends += [(oldest, own.collector) for oldest in own.oldest]
     end, collector = min(ends, default=(until, ""))
     if end < until:
         warn(

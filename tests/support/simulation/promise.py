@@ -39,8 +39,10 @@ class Promise:
     def _by_key(self, url, rows):
         sent = {k: (r.stream, e) for r in self._world.clients.requests for k, e in r.events.items()}
         rows = [row for row in rows if row.stream != "dead_letters"]
-        keys, ids = Counter(row.data["key"] for row in rows), {r.id: r.data["key"] for r in rows}
-        self._faults["repeated"] += [f"{key} in {url}" for key, times in keys.items() if times > 1]
+        ids, damaged = {row.id: row.data["key"] for row in rows}, self._world.damage.keys
+        # A resend of a damaged event is let through, though a try may have stored it unnoticed.
+        copies = Counter((k := r.data["key"], k in damaged and r.received_at) for r in rows)
+        self._faults["repeated"] += [f"{key} in {url}" for (key, _), n in copies.items() if n > 1]
         self._faults["never sent"] += [r for r in rows if sent[r.data["key"]] != (r.stream, r.data)]
         self._faults["ids shared"] += [row.id for row in rows if ids[row.id] != row.data["key"]]
         return {row.data["key"]: row for row in rows}
