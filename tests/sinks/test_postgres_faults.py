@@ -110,6 +110,7 @@ def test_a_sink_that_refuses_every_event_of_a_stream_is_a_problem(postgres, url,
     [problem] = problems_after({}, {}, {})
     assert "Sink postgres has refused the last 5 events of the stream events" in problem
     assert problems_after({"n": 1}, *[{}] * 9) == []
+    assert "made 2 dead letters" in collector.log and "closed" not in collector.log
 
 
 @pytest.mark.parametrize("corrected", [COLUMNS, ""])

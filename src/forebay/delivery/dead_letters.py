@@ -34,7 +34,6 @@ class Refusals:
 
     count: int = 0
     letters: int = 0
-    first_reason: str = ""
     keys: bytearray = field(default_factory=bytearray)  # of those with an id from their client
 
 
@@ -55,7 +54,6 @@ class Letters:
         if not refused or stream == DEAD_LETTERS:  # a refused one makes no other: a lake has it
             return
         refusals.letters = refusals.count
-        refusals.first_reason = refusals.first_reason or refused[0].reason
         for groups in self._encode(stream, refused):
             start = self._file.tell()
             self._frames[stream].append((start, self._file.write(msgspec.msgpack.encode(groups))))

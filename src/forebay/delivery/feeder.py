@@ -253,8 +253,9 @@ class Feeder:
             self._totals.add_notes(stream, result.notes)
             if letters := result.refusals.letters:
                 self._totals.dead_letters += letters
-                message = "sink %s made %d dead letters, the first: %s"
-                log.warning(message, self.name, letters, result.refusals.first_reason)
+                # Not their reasons, which may quote an event.
+                message = "sink %s made %d dead letters of the stream %s: the console says why"
+                log.warning(message, self.name, letters, stream)
             if result.delivered:
                 del self._totals.refused_in_a_row[stream]
             else:
