@@ -102,7 +102,7 @@ class IdFields:
                 keys = [NO_KEY if value in self._no_ids else key for value, key in pairs]
             if keys.count(NO_KEY) == len(keys):
                 return
-        _fill(submission, b"".join(keys))
+        fill_keys(submission, b"".join(keys))
 
     def _add_content(
         self, submission: Submission, columns: list[list[bytes]], keys: list[bytes]
@@ -165,7 +165,7 @@ def identify_by_request(
     """
     scope = [submission.stream, submission.source, shape, key, xxh3_128_digest(body)]
     size = KEY_BYTES * len(submission.lengths)
-    _fill(submission, shake_128(_hash_key(secret) + msgspec.json.encode(scope)).digest(size))
+    fill_keys(submission, shake_128(_hash_key(secret) + msgspec.json.encode(scope)).digest(size))
 
 
 @lru_cache
@@ -173,7 +173,8 @@ def _hash_key(secret: str | None) -> bytes:
     return blake2b(secret.encode(errors="surrogateescape")).digest() if secret else b""
 
 
-def _fill(submission: Submission, keys: bytes) -> None:
+def fill_keys(submission: Submission, keys: bytes) -> None:
+    """Each event that has no key gets its one of these."""
     if not (earlier := submission.keys):
         submission.keys = keys
     elif NO_KEY in earlier:

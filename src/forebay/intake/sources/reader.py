@@ -18,8 +18,8 @@ from forebay.config.streams import reach
 from forebay.config.values import MIB
 from forebay.errors import Failure
 from forebay.intake.commit import GroupCommit
-from forebay.intake.events.dead_letters import key_at, submit_letters
-from forebay.intake.events.identity import IdFields, stream_ids
+from forebay.intake.events.dead_letters import submit_letters
+from forebay.intake.events.identity import IdFields, fill_keys, stream_ids
 from forebay.intake.events.refusal import TOO_LARGE, Refusal
 from forebay.intake.events.submission import Inlet, Submission, store
 from forebay.intake.rules.inlet import Rules
@@ -31,7 +31,6 @@ from forebay.intake.sources.messages import parse_messages
 from forebay.intake.sources.privacy import Privacy
 from forebay.reports import IntakeReport
 from forebay.rows.dead_letters import DeadLetter
-from forebay.spool.frames import NO_KEY
 
 log = logging.getLogger(__name__)
 
@@ -174,10 +173,8 @@ class Reader:
         """An event's own id also catches a producer's retry, which has another position."""
         by_id = replace(events, keys=b"")
         id_fields.identify(by_id)
-        events.keys = b"".join(
-            key_at(events, index) if (key := key_at(by_id, index)) == NO_KEY else key
-            for index in range(len(events.lengths))
-        )
+        fill_keys(by_id, events.keys)
+        events.keys = by_id.keys
 
     def _give_up(self, event: Submission, reason: str) -> Submission:
         event = self._rules.redact(event) if self._rules else event
