@@ -27,6 +27,7 @@ _MAX_OPEN_FILES = 4  # of one stream: with more, a table's share for each makes 
 _OPEN_FILES_BYTES = 32 * MIB  # what all open files may hold in memory
 _LEAST_FILE_BYTES = 2 * MIB
 _IN_MEMORY_BYTES = 256 * KIB
+_LARGE_FILE_BYTES = 4 * MIB
 _TYPED_BYTES = 4 * MIB  # the rows that get their typed columns at once
 _VALUE_BYTES = 16
 
@@ -88,6 +89,9 @@ class StagedFile:
         self._close_writer()
         self.size = self.file.tell()
         self.file.seek(0)
+        if self.size >= _LARGE_FILE_BYTES:
+            # Encoding has left the heap full of holes, and an upload's parts fit in none of them.
+            pa.default_memory_pool().release_unused()
 
     def close(self) -> None:
         # An unfinished file's disk may be full.
