@@ -4,7 +4,9 @@ import dataclasses
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from forebay.cli import main
 from forebay.config.load import load_settings
 from forebay.delivery.replay import write_to_sinks
 from forebay.erasure import in_force
@@ -14,12 +16,13 @@ from forebay.erasure.eraser import Eraser
 from forebay.erasure.lakes import Unfinished, erase_in_lake
 from forebay.erasure.requests import Request, lifted
 from forebay.errors import Failure, Reason
+from forebay.lake.progress import Progress
 from forebay.lake.stores.base import open_store
 from forebay.lake.stores.folder import Folder
 from forebay.lake.tables import table_class
 from forebay.rows.dead_letters import Replayed
 from forebay.sinks import open_sink
-from support.lakes import batch_of, data_files, rows, table_of, write
+from support.lakes import batch_of, data_files, lake_sink, rows, table_of, write
 
 EVENTS = [{"user": "zeld4", "mail": "z@x.org"}, {"user": "bob", "mail": "b@a-much-longer-name.org"}]
 USERS = "SELECT data->>'user' FROM events ORDER BY 1"
@@ -353,3 +356,25 @@ def test_rows_that_went_are_counted_though_a_deletion_is_refused(lake, monkeypat
     with pytest.raises(Unfinished, match="refused") as unfinished:
         erase(lake)
     assert unfinished.value.counts.removed == 1 and rows(lake, USERS) == [("bob",)]
+
+
+def test_a_collector_that_may_not_read_the_record_fails_the_command(lake, monkeypatch):
+    def refuse(*_):
+        raise Failure("refused", Reason.ACCESS_DENIED)
+
+    def command():
+        places = ["--spool", str(lake.parent / "spool"), "--to", str(lake)]
+        return CliRunner().invoke(main, ["erase", "--where", "user=zeld4", "--yes", *places])
+
+    monkeypatch.chdir(lake.parent)
+    monkeypatch.setattr("forebay.supervisor.erase.FRESH_SECONDS", 0)
+    write(lake, table_of(EVENTS))
+    sink, progress = lake_sink(lake), Progress("far", "lake", 0, False, False, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "list", refuse)
+        sink.note_progress(progress)
+    done = command()
+    assert (done.exit_code, rows(lake, USERS)) == (1, [("bob",)])
+    assert "collector far" in done.output
+    sink.note_progress(progress)
+    assert command().exit_code == 0

@@ -10,8 +10,9 @@ from forebay.config.sinks import SinkSettings, locate
 from forebay.config.values import NAME
 from forebay.erasure.copies import at_sink, in_folder_or_bucket
 from forebay.erasure.record import Copy
-from forebay.errors import BadSettings
-from forebay.lake.stores.base import RETIRED_FOLDER, Store, open_store
+from forebay.errors import BadSettings, Failure
+from forebay.lake.progress import read_reports
+from forebay.lake.stores.base import ERASURES_FOLDER, RETIRED_FOLDER, Store, open_store
 from forebay.spool.ledger import Ledger
 from forebay.spool.owner import recorded_sinks, spool_errors
 
@@ -68,6 +69,23 @@ class Places:
         folders = [*filter(None, [self.spool]), *(store.url for store in self.lakes.values())]
         databases = (at_sink(self._settings, name) for name in self.databases)
         return [*map(in_folder_or_bucket, folders), *filter(None, databases)]
+
+    def check_collectors(self, lake: Store) -> None:
+        """Fails if one of the lake's would go on storing what is erased."""
+        if self._settings.spool_url:  # they all read the record there
+            return
+        latest = {r.collector: r for r in sorted(read_reports(lake), key=lambda r: r.number)}
+        if self.recorded:  # its collector reads the spool's copy
+            spool = self._settings.spool
+            with spool_errors(spool), contextlib.closing(Ledger.inspect(spool)) as ledger:
+                latest.pop(ledger.identity().id, None)
+        for report in latest.values():
+            if report.misses_erasures and not report.retired:
+                raise Failure(
+                    f"collector {report.collector} on {report.host} may not read the record of "
+                    f"erasures, so it won't apply this one: let it list and get {ERASURES_FOLDER}/"
+                    ", or if it is gone, use forebay complete now --forget"
+                )
 
     def streams(self) -> set[str]:
         """Those that the settings have, or the spool's collector had."""

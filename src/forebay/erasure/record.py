@@ -12,9 +12,8 @@ from typing import Protocol
 import msgspec
 
 from forebay.errors import Failure, Reason
-from forebay.lake.stores.base import OWN_FOLDER, Store
+from forebay.lake.stores.base import ERASURES_FOLDER, Store
 
-FOLDER = f"{OWN_FOLDER}/erasures"
 _READS = 5  # a writer may replace a file between its listing and its reading
 
 
@@ -59,16 +58,16 @@ class StoreFiles:
         self._store = store
 
     def names(self) -> list[str]:
-        return [path.rpartition("/")[2] for path in self._store.list(FOLDER)]
+        return [path.rpartition("/")[2] for path in self._store.list(ERASURES_FOLDER)]
 
     def get(self, name: str) -> bytes:
-        return self._store.get(f"{FOLDER}/{name}")
+        return self._store.get(f"{ERASURES_FOLDER}/{name}")
 
     def put(self, name: str, content: bytes) -> None:
-        self._store.put(f"{FOLDER}/{name}", io.BytesIO(content))
+        self._store.put(f"{ERASURES_FOLDER}/{name}", io.BytesIO(content))
 
     def remove(self, name: str) -> None:
-        self._store.remove(f"{FOLDER}/{name}")
+        self._store.remove(f"{ERASURES_FOLDER}/{name}")
 
     def close(self) -> None:
         """A store needs no closing."""

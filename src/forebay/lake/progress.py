@@ -46,6 +46,7 @@ class Report(msgspec.Struct):
     updated_at: datetime
     retired: bool = False
     number: int = 0  # version 1 has none, and its reports each speak for one sink
+    misses_erasures: bool = False  # it has no right to read the lake's record of them
 
 
 class Verdict(NamedTuple):
@@ -53,11 +54,12 @@ class Verdict(NamedTuple):
     reasons: list[str]
 
 
-def publish_progress(store: Store, progress: Progress) -> None:
+def publish_progress(store: Store, progress: Progress, misses_erasures: bool = False) -> None:
     collector, sink, delivered_before, stopped, retired, number, lowered_from = progress
     before = _EPOCH + timedelta(microseconds=delivered_before)
     now = datetime.fromtimestamp(time.time(), UTC)
     report = Report(collector, sink, socket.gethostname(), before, stopped, now, retired, number)
+    report.misses_erasures = misses_erasures
     # A put of that later time may have timed out, and yet land. It must not replace this report.
     name = f"{collector}-{sink}" + (f".below-{lowered_from}" if lowered_from else "")
     store.put(f"{_FOLDER}/{name}.json", io.BytesIO(msgspec.json.encode(report) + b"\n"))

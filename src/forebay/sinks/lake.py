@@ -20,7 +20,7 @@ from forebay.lake.files.formats import FILE_FORMATS
 from forebay.lake.files.names import DataFile, Layout, publish_layout
 from forebay.lake.files.staging import Content, StagedFile, Staging
 from forebay.lake.progress import Progress, publish_progress
-from forebay.lake.stores.base import OWN_FOLDER, Store, open_store
+from forebay.lake.stores.base import ERASURES_FOLDER, OWN_FOLDER, Store, open_store
 from forebay.lake.tables import prepare_for_log, table_class, table_kinds
 from forebay.lake.tables.base import BatchMark, Table
 from forebay.lake.uploads import Receipts, Room
@@ -66,6 +66,7 @@ class LakeSink(Sink):
         self._scratch_folder = scratch_folder
         self._table_class = self._class_of(format)
         self._checked: set[type[Table]] = set()
+        self._reads_erasures = False
         self._prepared: set[str] = set()
         self._published: set[tuple[str, str]] = set()
 
@@ -87,7 +88,17 @@ class LakeSink(Sink):
         return written
 
     def note_progress(self, progress: Progress) -> None:
-        publish_progress(self._store, progress)
+        publish_progress(self._store, progress, self._misses_erasures())
+
+    def _misses_erasures(self) -> bool:
+        """So that `forebay erase` claims no more than is true."""
+        try:
+            if not self._reads_erasures:
+                list(self._store.list(ERASURES_FOLDER))
+                self._reads_erasures = True
+        except Failure as failure:
+            return failure.reason == Reason.ACCESS_DENIED
+        return False
 
     def check(self) -> None:
         path = f"{OWN_FOLDER}/.check"

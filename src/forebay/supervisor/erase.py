@@ -156,6 +156,7 @@ class Run:
                         except Unfinished as unfinished:
                             self._report(place, unfinished.counts)
                             raise
+                self._places.check_collectors(store)
 
     def _in_databases(self, eraser: Eraser) -> None:
         for name, sink in self._places.databases.items():

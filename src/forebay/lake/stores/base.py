@@ -19,6 +19,7 @@ from forebay.errors import BadSettings, Failure, Reason
 # Hive, Spark and Athena skip a name that starts with "_", and a shell's glob one with ".".
 OWN_FOLDER = "_forebay"
 RETIRED_FOLDER = f"{OWN_FOLDER}/retired"
+ERASURES_FOLDER = f"{OWN_FOLDER}/erasures"
 
 Record = TypeVar("Record")
 
