@@ -74,7 +74,7 @@ def test_from_the_first_event_to_a_refused_client(serve, page_with_charts):
     expect(page.locator("#health")).to_contain_text("6 of 9 requests")
 
     # The history is the collector's: a page that opens later still knows when it happened.
-    peak = page.get_by_text(re.compile("Peak: .* refused at"))
+    peak = page.get_by_text(re.compile("Peak: .* refused a second at"))
     expect(peak).to_be_visible()
     page.get_by_role("link", name="15 min").press("Enter")
     expect(page.get_by_role("link", name="15 min")).to_be_focused()
@@ -138,6 +138,10 @@ def test_an_event_unfolds_whole_by_keyboard_and_stays_in_view(collector, page):
     expect(rows).to_have_count(32)
     expect(rows.first).to_contain_text("29}")
     expect(rows.first).to_be_focused()
+    page.keyboard.press("End")
+    expect(rows.last).to_be_focused()
+    page.keyboard.press("Shift+Tab")  # the list is one stop
+    expect(page.get_by_role("button", name="Pause")).to_be_focused()
 
     page.get_by_label("Stream", exact=True).select_option("clicks")
     expect(rows).to_have_count(0)
@@ -145,6 +149,12 @@ def test_an_event_unfolds_whole_by_keyboard_and_stays_in_view(collector, page):
     collector.post("/events", {"n": "other"})
     collector.post("/events/clicks", {"n": "chosen"})
     expect(rows).to_have_text([re.compile("chosen")])
+
+    large = {"text": "x" * 9_000 + "😀" * 12_000, "list": [*range(2_000)]}
+    collector.post("/events/clicks", json.dumps(large, ensure_ascii=False).encode())
+    rows.filter(has_text="xxx").click()
+    expect(whole.locator(".piece").first).to_be_attached()
+    assert whole.text_content() == json.dumps(large, indent=2, ensure_ascii=False)
 
 
 def test_the_tail_marks_every_gap_and_keeps_its_error(collector, page):
@@ -193,6 +203,14 @@ def test_without_the_link_events_are_private_and_the_theme_follows(collector, pa
     expect(page.locator("body")).to_have_css("background-color", dark)
     page.get_by_text("Light / dark").press("Enter")
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_new_tab_gets_the_key_from_an_open_one_and_it_is_not_stored(collector, page):
+    open_console(page, collector, "live")
+    with page.context.new_page() as other:
+        other.goto(f"{collector.admin_url}/#live")
+        expect(other.locator("#live-state")).to_have_text("Live")
+        assert other.evaluate("localStorage.length + document.cookie.length") == 0
 
 
 def test_files_are_compressed_cached_and_only_the_consoles(collector):

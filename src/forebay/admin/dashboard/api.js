@@ -12,6 +12,8 @@ export const secretEvents = new EventTarget();
 
 export const hasSecret = () => Boolean(sessionStorage.secret);
 
+export const getSecret = () => sessionStorage.secret;
+
 export function setSecret(secret) {
   sessionStorage.secret = secret;
 }

@@ -29,11 +29,14 @@ export function showLatency(seconds) {
   return seconds < 1 ? `${Number((seconds * 1000).toPrecision(2))} ms` : `${seconds.toFixed(1)} s`;
 }
 
-// 2027-01-04 17:05:09. `time` may also be an ISO 8601 text.
-export function showDateTime(time) {
-  const date = new Date(typeof time === "number" ? time * 1000 : time);
-  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace("T", " ");
-}
+// `time` may also be an ISO 8601 text.
+const dateOf = (time) => new Date(typeof time === "number" ? time * 1000 : time);
+
+export const zoneOffset = (time) => dateOf(time).getTimezoneOffset();
+
+// 2027-01-04 17:05:09
+export const showDateTime = (time, offset = zoneOffset(time)) =>
+  new Date(dateOf(time) - offset * 60_000).toISOString().slice(0, 19).replace("T", " ");
 
 // 17:05:09, with the date unless it is today's.
 export const showTime = (time) => showDateTime(time).replace(showDateTime(Date.now() / 1000).slice(0, 11), "");

@@ -1,10 +1,12 @@
-// Takes the secret from the link or from the form, and says what became of it.
-import { hasSecret, requestJson, secretEvents, setSecret } from "./api.js";
+// Takes the secret from the link, the form or another tab, and says what became of it.
+import { getSecret, hasSecret, requestJson, secretEvents, setSecret } from "./api.js";
 import { byId, fill } from "./dom.js";
 import { notify, withdraw } from "./notices.js";
 
 const form = byId("token-form");
-let untried = null; // "link" or "form", for a secret that the collector has yet to accept
+// Open tabs pass the secret on. In localStorage it would outlast them, for whatever has this port next.
+const tabs = new BroadcastChannel(location.pathname);
+let untried = null; // "link", "form" or "tab", for a secret that the collector has yet to accept
 
 secretEvents.addEventListener("refused", ({ detail: access }) => {
   if (untried === "form") fill(byId("token-error"), "That token is wrong.");
@@ -37,10 +39,23 @@ export function onSignIn(then) {
     form.reset();
     then();
   };
+  tabs.onmessage = ({ data: { secret } }) => {
+    if (!secret) return share();
+    if (hasSecret()) return;
+    offer(secret, "tab");
+    then();
+  };
+  if (!hasSecret()) tabs.postMessage({}); // asks for it
+}
+
+function share() {
+  if (hasSecret() && !untried) tabs.postMessage({ secret: getSecret() });
 }
 
 export function noteAnswer() {
-  if (hasSecret()) untried = null;
+  if (!hasSecret() || !untried) return;
+  untried = null;
+  share();
 }
 
 export function hideSignIn() {

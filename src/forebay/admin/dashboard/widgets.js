@@ -2,6 +2,8 @@
 import { element, fill } from "./dom.js";
 
 const COPIED_MILLISECONDS = 1500;
+const PIECE = /[^]{1,10000}$|[^]{1,10000}\n|[^]{1,10000}/gu; // whole lines, where there are any
+const STEPS = { ArrowUp: -1, ArrowDown: 1, Home: -Infinity, End: Infinity };
 
 export const button = (label, onclick) => element("button", { type: "button", onclick }, label);
 
@@ -31,6 +33,31 @@ export function table(columns, rows, whenEmpty = "None.") {
     element("thead", element("tr", heads.map(({ title }, index) => element(`th${kind(index)}`, title)))),
     element("tbody", rows.map((row) => (row instanceof Node ? row : element("tr", row.map(cell))))),
   );
+}
+
+// A megabyte takes seconds to lay out, so it comes in pieces, and those out of view are skipped.
+export function longText(text) {
+  const [first, ...rest] = text.match(PIECE) ?? [];
+  return element("pre", first, rest.map((piece) => element("span.piece", piece)));
+}
+
+// The arrow keys move among the summaries in `parent`, or Tab would have hundreds of them to pass.
+// They start with a tabIndex of -1. Returns a function that makes one of them the stop for Tab.
+export function shareOneTabStop(parent) {
+  let stop = null;
+  function stopAt(summary) {
+    if (stop) stop.tabIndex = -1;
+    stop = summary;
+    if (stop) stop.tabIndex = 0;
+  }
+  parent.addEventListener("focusin", ({ target }) => target.matches("summary") && stopAt(target));
+  parent.addEventListener("keydown", (event) => {
+    if (!(event.key in STEPS) || !event.target.matches("summary")) return;
+    const all = [...parent.querySelectorAll("summary")];
+    all[Math.max(0, Math.min(all.length - 1, all.indexOf(event.target) + STEPS[event.key]))].focus();
+    event.preventDefault();
+  });
+  return stopAt;
 }
 
 // `text` may be a function that returns it.

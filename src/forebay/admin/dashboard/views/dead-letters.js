@@ -2,7 +2,7 @@
 import { requestJson } from "../api.js";
 import { element, fill } from "../dom.js";
 import { showCount, showCountOf, showText, showTime } from "../format.js";
-import { badge, button, load, snippet } from "../widgets.js";
+import { badge, button, load, prose, snippet } from "../widgets.js";
 import { letterList } from "./letter-list.js";
 
 const PERIODS = { "All time": "", "The last hour": 1, "The last day": 24, "The last week": 168 };
@@ -11,16 +11,9 @@ const BARE = "Their lake has bare = true, so they have no ids and can't be repla
 
 // By stage: who refused the events, and the remedy.
 const STAGES = {
-  schema: () => [
-    "by its schema",
-    "If the events are right, correct the schema and run forebay reload. If they are wrong, correct " +
-      "their sender, and edit them as shown below.",
-  ],
-  transform: () => ["by its transform", "Correct the transform and run forebay reload."],
-  sink: (sink) => [
-    `by the sink ${sink}`,
-    `Other sinks have these events. Change the rule at ${sink} that refuses them, or edit them as shown below.`,
-  ],
+  schema: () => ["by its schema", "If the schema is wrong, correct it and run `forebay reload`."],
+  transform: () => ["by its transform", "If the transform is wrong, correct it and run `forebay reload`."],
+  sink: (sink) => [`by the sink ${sink}`, `Other sinks have these events. Change the rule at ${sink} that refuses them.`],
   source: () => [
     "on arrival",
     "These could not be read as events, so correct their sender. A replay skips a message that is no " +
@@ -114,12 +107,12 @@ function groupRow(group, flags, scope, unfolded) {
 // The commands name the group by its id, so they hold none of an event's text.
 const whatToDo = (remedy, id, flags) => [
   element("h3", "What to do"),
-  element("p", showText(remedy), " Then replay them, on the collector's machine and as its user:"),
+  element("p", prose(showText(remedy)), " Then replay them as they are, on the collector's machine and as its user:"),
   snippet(`forebay replay --group ${id} ${flags}`),
   element(
     "details",
-    element("summary", "Edit them before the replay"),
-    element("p", "Save them, edit data.event in each line of the file, and replay that file."),
+    element("summary", "If the events are wrong, edit them before the replay"),
+    element("p", prose("Correct their sender. Then save them, edit `data.event` in each line, and replay the file.")),
     snippet(`forebay replay --group ${id} --print ${flags} > letters.ndjson`),
     snippet(`forebay replay letters.ndjson ${flags}`),
   ),

@@ -1,16 +1,16 @@
 // A bounded list of events that unfold. It holds still while someone reads it.
 import { element, fill } from "../dom.js";
 import { showCountOf, showJson, showText, showTime } from "../format.js";
-import { button, copyButton } from "../widgets.js";
+import { button, copyButton, longText, shareOneTabStop } from "../widgets.js";
 
 const MAX_ROWS = 200;
 const MAX_CHARACTERS = 16_000_000; // of the events in the list, and again of those that wait
 const PREVIEW_CHARACTERS = 400;
 const DATA = ',"data":';
-const STEPS = { ArrowUp: -1, ArrowDown: 1, Home: -Infinity, End: Infinity };
 
 export class EventList {
-  #rows = element("ol.events", { onkeydown: (event) => this.#move(event) });
+  #rows = element("ol.events");
+  #stopAt = shareOneTabStop(this.#rows);
   #more = button("", () => this.#showNewest());
   #waiting = []; // rows that came while the list held still, newest first
   #waitingEvents = 0;
@@ -21,6 +21,7 @@ export class EventList {
     this.#more.className = "primary";
     this.#more.hidden = true;
     this.#rows.addEventListener("toggle", () => this.#insert([]), true);
+    this.#rows.addEventListener("keydown", ({ key }) => key === "Escape" && this.#showNewest());
     this.#rows.onscroll = () => this.#insert([]);
   }
 
@@ -61,6 +62,7 @@ export class EventList {
     this.#rows.prepend(...this.#waiting);
     const rows = [...this.#rows.children];
     for (const row of rows.slice(countToKeep(rows))) row.remove();
+    this.#stopAt(this.#rows.querySelector("summary"));
     [this.#waiting, this.#waitingEvents, this.#overflowed] = [[], 0, false];
     this.#more.hidden = true;
   }
@@ -70,14 +72,6 @@ export class EventList {
     this.#rows.scrollTop = 0;
     this.#release();
     this.#rows.querySelector("summary")?.focus();
-  }
-
-  #move(event) {
-    if (event.key === "Escape") return this.#showNewest();
-    if (!(event.key in STEPS) || !event.target.matches("summary")) return;
-    const all = [...this.#rows.querySelectorAll("summary")];
-    all[Math.max(0, Math.min(all.length - 1, all.indexOf(event.target) + STEPS[event.key]))].focus();
-    event.preventDefault();
   }
 }
 
@@ -98,6 +92,7 @@ function rowOf(line) {
   const preview = data.length > PREVIEW_CHARACTERS ? `${cut(data)}…` : data;
   const summary = element(
     "summary",
+    { tabIndex: -1 },
     element("span.muted", showTime(received_at)),
     element("span.info", stream),
     element("span.data", showText(preview)),
@@ -115,6 +110,6 @@ function wholeEvent(data, facts) {
   return element(
     "div.whole",
     element("div.toolbar", element("span.muted.grows", showText(about.join(" · "))), copyButton(data, "Copy event")),
-    element("pre", showJson(data)),
+    longText(showJson(data)),
   );
 }

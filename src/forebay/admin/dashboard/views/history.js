@@ -1,7 +1,7 @@
 // The history that the collector keeps: charts, and what changed state when.
 import { requestJson } from "../api.js";
 import { element, fill } from "../dom.js";
-import { showDateTime, showText, showTime } from "../format.js";
+import { showDateTime, showText, showTime, zoneOffset } from "../format.js";
 import { badge, card, errorNote, viewLink } from "../widgets.js";
 import { makePanels } from "./panels.js";
 
@@ -9,6 +9,7 @@ const RANGES = { "15m": [900, "15 min"], "1h": [3600, "1 hour"], "6h": [21_600, 
 const DEFAULT_RANGE = "1h";
 const REFRESH_SECONDS = 5;
 const MIN_AXIS_SECONDS = 60;
+const CLOCKS_CHANGED = "The clocks changed in this range. The axes give every time as the clocks are set now.";
 const SEVERITIES = {
   critical: ["bad", "Critical"],
   warning: ["warn", "Warning"],
@@ -22,12 +23,14 @@ export class History {
   #drawn = null; // what the charts show, as text to compare
   #ranges = element("nav.ranges", { ariaLabel: "Time range" });
   #problem = element("div.view");
+  #clocks = element("p.muted", { hidden: true }, CLOCKS_CHANGED);
   #panels = makePanels();
   #changes = element("div.changes.scrolls", { tabIndex: 0, role: "log", ariaLabel: "Changes" });
   node = element(
     "div.view",
     element("div.toolbar", element("h2.grows", "History"), this.#ranges),
     this.#problem,
+    this.#clocks,
     element("div.panels", this.#panels.map((panel) => panel.node)),
     card("What changed, and when", this.#changes),
   );
@@ -62,7 +65,11 @@ export class History {
     if (wanted === this.#drawn) return;
     this.#drawn = wanted;
     const start = Math.min(history.time - MIN_AXIS_SECONDS, Math.max(history.time - seconds, history.started_at));
-    const axis = { x: history.times.map(showDateTime), xRange: [start, history.time].map(showDateTime), xType: "date" };
+    // One offset for all, or the axis would double back when the clocks do.
+    const offset = zoneOffset(history.time);
+    const place = (time) => showDateTime(time, offset);
+    this.#clocks.hidden = zoneOffset(start) === offset;
+    const axis = { x: history.times.map(place), xRange: [start, history.time].map(place), xType: "date" };
     for (const panel of this.#panels) panel.draw(axis, history);
   }
 }

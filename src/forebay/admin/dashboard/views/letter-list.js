@@ -2,7 +2,7 @@
 import { requestJson } from "../api.js";
 import { element, fill } from "../dom.js";
 import { showJson, showText, showTime } from "../format.js";
-import { badge, button, copyButton, errorNote, load } from "../widgets.js";
+import { badge, button, copyButton, errorNote, load, longText } from "../widgets.js";
 
 // `scope` has the `query` and `signal` of the list of groups.
 export function letterList(group, scope) {
@@ -56,7 +56,7 @@ function whole({ id, source, version, meta, data }) {
   const line = facts.map(([name, value]) => `${name} ${value}`).join(" · ");
   return [
     element("div.toolbar", element("span.muted.grows", showText(line)), copyButton(data)),
-    element("pre", showJson(data)),
+    longText(showJson(data)),
     meta && [element("h3", "meta"), element("pre", showJson(meta))],
   ];
 }

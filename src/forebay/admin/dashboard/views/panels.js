@@ -30,7 +30,7 @@ const CHARTS = [
     show: showLatency,
     unit: () => ["ms", 0.001],
   },
-  { title: "Backlog of the sink furthest behind", lines: [["backlog", "events", "four"]], show: showCount },
+  { title: "Backlog of the sink furthest behind", lines: [["backlog", "waiting", "four"]], show: showCount },
   { title: "Size of the spool", lines: [["spool_bytes", "in use", "three"]], show: showSize, unit: sizeUnit },
 ];
 
@@ -60,8 +60,9 @@ class Panel {
     });
     const figure = ({ name, colour, latest }) =>
       element("span", { "data-colour": colour }, element("b", latest == null ? "–" : show(latest)), ` ${name}`);
+    const per = show === showRate ? " a second" : "";
     const peakOf = ({ name, values, peak }) =>
-      peak > 0 && element("div", `Peak: ${show(peak)} ${name} at ${showTime(history.times[values.lastIndexOf(peak)])}`);
+      peak > 0 && element("div", `Peak: ${show(peak)} ${name}${per} at ${showTime(history.times[values.lastIndexOf(peak)])}`);
     fill(this.#figures, lines.map(figure));
     fill(this.#peaks, lines.map(peakOf));
 

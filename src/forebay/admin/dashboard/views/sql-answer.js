@@ -1,6 +1,7 @@
 // A query's rows. Each value is the text that the collector sent, so no number is rounded.
 import { element } from "../dom.js";
 import { showCountOf, showText } from "../format.js";
+import { longText, shareOneTabStop } from "../widgets.js";
 import { chartCard } from "./sql-chart.js";
 
 const SHORT_CHARACTERS = 80;
@@ -17,26 +18,14 @@ export function showAnswer(parent, answer, downloads) {
     is_cut && element("p.warn", "The answer has more rows than are shown or charted. A download has them all."),
     element("div.scrolls.sql-rows", { tabIndex: 0, role: "region", ariaLabel: "Result" }, grid(answer)),
   );
-  shareOneTabStop(card, [...card.querySelectorAll("summary")]);
+  const stopAt = shareOneTabStop(card);
+  stopAt(card.querySelector("summary"));
   parent.replaceChildren(...warnings.map((warning) => element("p.banner.warn", warning)), card);
   if (chart) {
     parent.append(chart.root);
     chart.draw();
   }
   return count;
-}
-
-// The arrow keys move among the long values, or Tab would have hundreds of them to pass.
-function shareOneTabStop(parent, nodes) {
-  for (const node of nodes.slice(1)) node.tabIndex = -1;
-  parent.onkeydown = (event) => {
-    const at = nodes.indexOf(event.target);
-    const next = at >= 0 && nodes[at + { ArrowUp: -1, ArrowDown: 1 }[event.key]];
-    if (!next) return;
-    [event.target.tabIndex, next.tabIndex] = [-1, 0];
-    next.focus();
-    event.preventDefault();
-  };
 }
 
 function grid({ columns, rows }) {
@@ -55,6 +44,6 @@ function value(text) {
   const [beginning] = text.match(BEGINNING);
   if (beginning === text) return showText(text);
   const whole = element("pre");
-  const ontoggle = () => (whole.textContent ||= showText(text));
-  return element("details", { ontoggle }, element("summary", showText(beginning), "…"), whole);
+  const ontoggle = () => whole.replaceWith(longText(showText(text)));
+  return element("details", { ontoggle }, element("summary", { tabIndex: -1 }, showText(beginning), "…"), whole);
 }

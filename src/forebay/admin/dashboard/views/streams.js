@@ -36,7 +36,7 @@ function streamsCard({ events, dropped, refusals_by_stream: refusals }) {
     "Streams",
     sinceStart(),
     rows.length > 0 && table(columns, rows.length > 1 ? [...rows, total] : rows),
-    idle.length > 0 && element("p.muted", `None for ${idle.join(", ")}.`),
+    idle.length > 0 && element("p.muted", `Nothing has been sent to ${idle.join(", ")}.`),
   );
 }
 
@@ -70,10 +70,11 @@ function refusalsCard({ recent_refusals, refusals, private_shown }) {
 
 function refusalRow({ time, first_time, count, status, code, message, stream, token, address, user_agent, version }) {
   const client = [address, user_agent, version && `version ${version}`].filter(Boolean);
+  const [first, last] = [first_time, time].map(showTime);
   return [
-    [showTime(time), count > 1 && element("div.muted", `first ${showTime(first_time)}`)],
+    [last, first !== last && element("div.muted", `first ${first}`)],
     client.length ? client.map((fact) => element("div", showText(fact))) : unknown("Unknown"),
-    token ?? unknown("None"),
+    token ?? unknown("Unknown"),
     stream ? showText(stream) : unknown("None"),
     [element("b.bad", `${status} ${code}`), element("div", showText(message))],
     showCount(count),
