@@ -213,6 +213,19 @@ def test_a_new_tab_gets_the_key_from_an_open_one_and_it_is_not_stored(collector,
         assert other.evaluate("localStorage.length + document.cookie.length") == 0
 
 
+def test_the_axes_go_forward_when_the_clocks_go_back(collector, page):
+    change = datetime.fromisoformat("1945-10-14T17:30Z").timestamp()  # the last in TIME_ZONE
+    times = [change - 60, change + 60]
+    history = admin(collector, "/history").json
+    history |= {"started_at": times[0], "time": times[1], "times": times}
+    history["series"] = {name: [0, 0] for name in history["series"]}
+    page.route("**/history?*", lambda route: route.fulfill(json=history))
+    page.goto(collector.admin_url, wait_until="commit")
+    expect(page.get_by_text("The clocks changed")).to_be_visible()
+    axis = page.locator(".chart").first.evaluate("(node) => node.chart.x")
+    assert axis == ["1945-10-14 22:59:00", "1945-10-14 23:01:00"]
+
+
 def test_files_are_compressed_cached_and_only_the_consoles(collector):
     library = admin(collector, "/assets/plotly.js", {"Accept-Encoding": "gzip"})
     assert len(gzip.decompress(library.body)) > 2 * len(library.body)
