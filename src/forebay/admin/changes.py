@@ -26,9 +26,9 @@ _ENDINGS: dict[Kind, str] = {
     "source_missed": "Source {} has missed no messages for an hour.",
     "takeover_stuck": "The takeover of {} is no longer stuck.",
     "upkeep_failing": "Upkeep of sink {} no longer fails.",
-    "refusals": "Requests are no longer being refused in numbers.",
+    "refusals": "Few or no requests are refused now.",
     "token_refused": "Token {} is no longer shut out.",
-    "dead_letters": "Events are no longer becoming dead letters in numbers.",
+    "dead_letters": "Few or no events become dead letters now.",
     "misfits": "The values of the stream {} fit again.",
 }
 
