@@ -3,6 +3,8 @@
 import asyncio
 import json
 import random
+import threading
+import time
 
 import pytest
 
@@ -62,6 +64,28 @@ async def test_each_row_and_each_resend_has_its_own_requests_meta(
     again = list(resends(lanes.disk, spans, {key(number): ["out"] for number in sent}))
     assert len(again) == len(sent)
     assert all((one.meta, one.metas) == (json.loads(one.data)["meta"], None) for one in again)
+
+
+@in_a_loop
+async def test_the_loop_stops_waiting_for_a_slow_write_and_still_hears_of_it(tmp_path, monkeypatch):
+    writer, go_on, chance = Lanes(tmp_path).writers[0], threading.Event(), random.Random(1)
+
+    def write_slowly(payloads):
+        go_on.wait()
+        time.sleep(chance.uniform(0, 0.007))  # to either side of the longest wait
+        return len(payloads)
+
+    monkeypatch.setattr(writer, "commit", write_slowly)
+    commit = GroupCommit(writer, IntakeReport())
+    stalled = asyncio.create_task(store(commit.add, request(None, [0])))
+    async with asyncio.timeout(60):
+        while not commit._writing_since or commit._is_awaiting:
+            await asyncio.sleep(0)
+        go_on.set()
+        assert await stalled is None
+        for number in range(100):
+            assert await store(commit.add, request(None, [number])) is None
+    await commit.close()
 
 
 @in_a_loop

@@ -1,7 +1,8 @@
 """Group commit: the requests that arrive during one sync share the next write and sync.
 
 The event loop gathers requests into frames and one thread writes them, so a stalled disk delays
-replies but never the health checks.
+replies but never the health checks. For a light write the loop waits, a millisecond at a time: that
+costs less than to be woken by the thread, and by each request that comes meanwhile.
 """
 
 import asyncio
@@ -11,12 +12,12 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Iterable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from forebay.config.streams import DEAD_LETTERS
 from forebay.config.values import KIB, MIB
-from forebay.intake.commit_pace import Pace
+from forebay.intake.commit_pace import PAUSE_SECONDS, Pace
 from forebay.intake.events.refusal import Refusal
 from forebay.intake.events.submission import Submission, Waiter
 from forebay.intake.open_group import OpenGroup
@@ -33,6 +34,8 @@ MAX_UNSYNCED_BYTES = 32 * MIB
 STALLED_SECONDS = 1.0  # a sync this long turns readiness red
 GIVE_UP_SECONDS = 10.0  # and one this long has the requests behind it refused
 SEGMENT_SECONDS = 60.0
+_LIGHT_BYTES = 40 * KIB  # with more to write, the loop is likely to have other work
+_AWAITED_SECONDS = 0.005  # of a write
 _WAITER_BYTES = 256  # what a request weighs besides its events
 
 SPOOL_FULL = Refusal("spool_full", "the spool or its disk is full until delivery catches up")
@@ -72,6 +75,8 @@ class GroupCommit:
         self._segment_closed = time.monotonic()
         # Frames to write, or none for upkeep; None ends the thread.
         self._jobs: SimpleQueue[list[Sealed] | None] = SimpleQueue()
+        self._outcomes: SimpleQueue[tuple[list[Sealed], int, Refusal | None]] = SimpleQueue()
+        self._is_awaiting = False  # an outcome, so that the thread needn't wake the loop
         self._start_writing()
 
     def add(self, submission: Submission, waiter: Waiter, more: Iterable[Submission] = ()) -> None:
@@ -174,7 +179,25 @@ class GroupCommit:
 
     def _start(self, frames: list[Sealed]) -> None:
         self._writing_since = time.monotonic()
+        self._is_awaiting = bool(frames) and self._unsynced_bytes < _LIGHT_BYTES
         self._jobs.put(frames)
+        if self._is_awaiting:
+            self._await_outcome()
+
+    def _await_outcome(self) -> None:
+        if not self._take_outcome(PAUSE_SECONDS) and 0 < self._writing_for() < _AWAITED_SECONDS:
+            self._loop.call_soon(self._await_outcome)
+        else:
+            self._is_awaiting = False
+            self._take_outcome()  # the thread may have just seen otherwise
+
+    def _take_outcome(self, seconds: float = 0) -> bool:
+        try:
+            outcome = self._outcomes.get(timeout=seconds)
+        except Empty:
+            return False
+        self._finish(*outcome)
+        return True
 
     def _write_jobs(self) -> None:
         while (frames := self._jobs.get()) is not None:
@@ -196,7 +219,9 @@ class GroupCommit:
                 refusal = _disk_failing(error.strerror)
             except Exception as error:
                 crash(error)
-            self._loop.call_soon_threadsafe(self._finish, frames, stored, refusal)
+            self._outcomes.put((frames, stored, refusal))
+            if not self._is_awaiting:
+                self._loop.call_soon_threadsafe(self._take_outcome)
 
     def _close_segment(self) -> None:
         self._segment_closed = time.monotonic()  # first, so that no new wish is overwritten

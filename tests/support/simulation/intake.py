@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from queue import Empty
 from types import SimpleNamespace
 
 from xxhash import xxh3_128_digest
@@ -85,11 +86,13 @@ class Clients:
 
 
 class Jobs(list):
-    """In place of the queue of the group commit's thread, which returns when that is empty."""
+    """In place of the group commit's queues. Its thread returns when it has no job."""
 
     put = list.append
 
-    def get(self):
+    def get(self, timeout=None):
+        if timeout is not None and not self:
+            raise Empty
         return self.pop(0) if self else None
 
 
