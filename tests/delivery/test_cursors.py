@@ -256,8 +256,10 @@ def test_a_stuck_stream_in_every_segment_keeps_only_its_own_bytes(delivery):
 
     run = delivery(f"out={DOWN}", sinks={"out": (sink := Picky())})
     run.deliver()
-    assert sink.events == [{}, *({"n": n} for n in range(20))]  # the repeats stay dropped
-    assert [id.rpartition("-")[2] for id in sink.ids[1:]] == ["2"] * 20
+    # The begun batch and the rest are written side by side, in any order.
+    stored = sorted(zip(sink.events, sink.ids, strict=True), key=lambda row: row[0].get("n", -1))
+    assert [event for event, _ in stored] == [{}, *({"n": n} for n in range(20))]  # no repeats
+    assert [id.rpartition("-")[2] for _, id in stored[1:]] == ["2"] * 20
     assert not (run.disk.names() or run.disk.damage())
 
 

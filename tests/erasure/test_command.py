@@ -5,7 +5,7 @@ import os
 import pty
 
 from forebay.admin.client import flush_collector
-from support.admin import admin, metrics
+from support.admin import admin, key, metrics
 from support.collector import forebay
 from support.lakes import rows
 
@@ -48,13 +48,13 @@ def test_a_subject_goes_from_everywhere_and_stays_gone(serve, tmp_path, postgres
     send(collector, *others, {"user": "zeld4", "n": "zeld4"}, {"user": "zeld4", "bad": "zeld4"})
     send(collector, '{"user":"zeld4","user":"bob"}', {"user": "bob", "bad": 1})
     send(collector, r'{"user":"z\u0065ld4"}', flush=False)
-    assert "zeld4" in admin(collector, "/status").body.decode()
+    assert "zeld4" in admin(collector, "/status", key(collector)).body.decode()
     assert all(holding(lake, "zeld4") for lake in lakes)
     before = [[row for row in rows(lake, ALL) if "zeld4" not in row[5]] for lake in lakes]
     in_database = [row for row in postgres.rows(database) if "zeld4" not in str(row)]
 
     said = erase(tmp_path, "--where", "user=zeld4", "--yes")
-    assert "zeld4" not in said + admin(collector, "/status").body.decode()
+    assert "zeld4" not in said + admin(collector, "/status", key(collector)).body.decode()
     assert f"{lakes[3]}/events: removed 1 event\n" in said
     assert f"{lakes[0]}/dead_letters: removed 1 event\n" in said
     assert f"{nats.url(subject)}: the broker keeps" in said and "dead tuples" in said

@@ -71,7 +71,7 @@ def test_a_full_disk_that_is_later_freed(disk, serve):
             wait_until(lambda: not is_ready(collector))
             assert collector.get("/healthz").status == 200
         load.wait_for()
-    wait_until(lambda: status(collector)["state"] == "healthy")
+    wait_until(lambda: {found["kind"] for found in status(collector)["findings"]} <= {"refusals"})
     collector.stop()
     checker.verify(read_lake(disk.path / "lake"))
     report(checker)

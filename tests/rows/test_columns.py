@@ -122,14 +122,14 @@ def test_a_collector_writes_real_columns_and_reports_misfits(serve, tmp_path):
     assert b'"column_misfits":1' in status.replace(b" ", b"")
 
 
-def test_status_and_the_log_name_a_time_that_was_read_as_utc(serve, tmp_path):
+def test_status_quotes_a_time_that_was_read_as_utc_and_the_log_only_counts_it(serve, tmp_path):
     collector = serve(config='streams.events.time_field = "at"')
     collector.post("/events", {"at": "2025-07-01 23:30"})
     assert query("SELECT date, hour FROM events", cwd=tmp_path) == [
         {"date": "2025-07-01", "hour": 23}
     ]
     wait_until(lambda: "2025-07-01 23:30" in forebay("status", cwd=tmp_path).stdout)
-    assert "time_zone" in collector.log and "2025-07-01 23:30" in collector.log
+    assert "time_zone" in collector.log and "2025-07-01 23:30" not in collector.log
 
 
 def test_ndjson_lines_hold_the_columns(tmp_path):

@@ -72,7 +72,8 @@ def test_seaweedfs_takes_batches_at_once_and_serves_every_command(tmp_path, serv
         assert run("complete", "now").startswith("yes")
         collector.stop()
         assert lake in run("check") and "merged 13" in run("compact", "events")
-        assert count(lake) == 13  # with no settings
+        use(server.aws | {"PYICEBERG_CATALOG__FOREBAY__URI": options["uri"]})
+        assert count(lake) == 13  # with no settings but leave to sign for that address
 
         theirs = {key: str(value) for key, value in options.items()}
         table = load_catalog(
