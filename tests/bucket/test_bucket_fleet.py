@@ -160,3 +160,33 @@ def test_erase_has_a_killed_collectors_log_delivered(bucket):
     assert erased.returncode == 0, erased.stderr
     assert [json.loads(row["data"]) for row in bucket.rows()] == [{"user": "bob"}]
     assert not any(bucket.sizes("log"))
+
+
+def test_a_damaged_state_holds_up_only_its_own_events(bucket, minio):
+    checker, client = Checker(), minio.client()
+    damaged = bucket.serve("damaged", "--takeover-after", "1h")
+    assert send(damaged.port, checker.request(2)).status == 200
+    damaged.kill()
+    [entry] = client.list_objects_v2(Bucket=bucket.name, Prefix="spool/state/")["Contents"]
+    place = {"Bucket": bucket.name, "Key": entry["Key"]}
+    head, _, body = client.get_object(**place)["Body"].read().partition(b"\n")
+    client.put_object(**place, Body=b"\xff" + head)
+
+    dead = bucket.serve("dead")
+    assert send(dead.port, checker.request(3)).status == 200
+    dead.kill()
+    taker = bucket.serve("taker")
+    wait_until(lambda: "finished the work of" in taker.log, "the takeover")
+    assert len(bucket.rows()) == 3
+    [finding] = [found for found in status(taker)["findings"] if found["severity"] == "warning"]
+    assert f"{entry['Key']} is damaged" in finding["what"]
+    taker.stop()
+    for command in ("drain", "--to"), ("check", "--to"), ("complete", "now", "--lake"):
+        refused = bucket.run(*command, bucket.lake)
+        assert refused.returncode and "is damaged" in refused.stdout + refused.stderr
+        assert "--forget-sink" not in refused.stderr and "Traceback" not in refused.stderr
+
+    restored = json.dumps(json.loads(head) | {"takeover_after": 1}).encode()
+    client.put_object(**place, Body=restored + b"\n" + body)
+    assert bucket.run("drain", "--to", bucket.lake).returncode == 0
+    checker.verify(bucket.rows())

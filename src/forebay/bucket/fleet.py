@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from forebay.bucket.objects import Objects
-from forebay.bucket.states import Head, read_heads, state_tags
+from forebay.bucket.states import DamagedHead, Head, read_heads, state_tags
 from forebay.config import Settings
 from forebay.reports import LedgerStatus
 from forebay.spool.migrations import VERSION
@@ -39,10 +39,13 @@ class Seen:
 
     def obstacle(self, settings: Settings, by_operator: bool = False) -> str | None:
         """Why a collector with these settings can't finish it."""
+        if isinstance(self.head, DamagedHead):
+            return self.head.damage
         if self.head.version != VERSION:
             return "another release of Forebay wrote it"
         sink = self.head.lacking_sink(settings, by_operator)
-        return sink and f"it needs the sink {sink}, which these settings lack"
+        remedy = ". Give it with --to, or use --forget-sink" * by_operator
+        return sink and f"it needs the sink {sink}, which these settings lack{remedy}"
 
 
 class Fleet:
@@ -60,7 +63,8 @@ class Fleet:
         began, was_down, self._was_down = time.monotonic(), self._was_down, True
         tags = state_tags(self._objects)
         now = time.monotonic()
-        heads = read_heads(self._objects, [n for n in tags if self._is_stale(n, tags[n], now)])
+        stale = [name for name, tag in tags.items() if self._is_stale(name, tag, now)]
+        heads = read_heads(self._objects, stale, despite_damage=True)
         ledgers = {}
         for name, tag in tags.items():
             seen = self.ledgers.get(name) or Seen(heads[name], tag, now, tag, now)

@@ -30,7 +30,7 @@ class Ownership:
         """As far as is known."""
         if ledger := self._ledger:
             return ledger
-        heads = read_heads(self._objects)
+        heads = read_heads(self._objects, despite_damage=True)
         owned = [ledger for ledger, head in heads.items() if head.owner == self._owner]
         if not owned:
             raise Disowned

@@ -149,7 +149,7 @@ def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[
         fits = head.version == VERSION and not head.lacking_sink(settings)
         return is_own or (head.owner in owners and fits)
 
-    heads = {name: head for name, head in read_heads(objects).items() if is_free(head)}
+    heads = {n: h for n, h in read_heads(objects, despite_damage=True).items() if is_free(h)}
     for name in sorted(heads, key=lambda n: (owners.index(heads[n].owner), -heads[n].saved_at)):
         state = read_state(objects, name)
         try:

@@ -17,6 +17,10 @@ from forebay.spool.migrations import VERSION
 _LEDGER_NAME = re.compile("[0-9a-f]{16}")
 
 
+class DamagedState(StoreError):
+    """Its first line can't be read."""
+
+
 class Taker(msgspec.Struct):
     """A sink, as a ledger knows it."""
 
@@ -73,6 +77,14 @@ class Head(msgspec.Struct, kw_only=True):
         return None
 
 
+class DamagedHead(Head, kw_only=True):
+    """Stands in for one that can't be read. It is of no version, so nobody mounts its ledger."""
+
+    version: int = 0
+    host: str = "an unknown host"
+    damage: str
+
+
 class State(NamedTuple):
     ledger: str
     head: Head
@@ -96,7 +108,7 @@ def read_state(objects: Objects, ledger: str) -> State:
     try:
         return State(ledger, msgspec.json.decode(line, type=Head), body, found[1])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{where} is damaged: {error}") from None
+        raise DamagedState(f"{where} is damaged: {error}") from None
 
 
 def state_tags(objects: Objects) -> dict[str, str | None]:
@@ -104,9 +116,19 @@ def state_tags(objects: Objects) -> dict[str, str | None]:
     return {e.name: e.tag for e in objects.listing("state") if _LEDGER_NAME.fullmatch(e.name)}
 
 
-def read_heads(objects: Objects, ledgers: list[str] | None = None) -> dict[str, Head]:
-    """By default, of all ledgers."""
+def read_heads(
+    objects: Objects, ledgers: list[str] | None = None, despite_damage: bool = False
+) -> dict[str, Head]:
+    """By default, of all ledgers. `despite_damage` is for work that needn't know every one."""
+
+    def read(ledger: str) -> Head:
+        try:
+            return read_state(objects, ledger).head
+        except DamagedState as error:
+            if not despite_damage:
+                raise
+            return DamagedHead(damage=str(error))
+
     if ledgers is None:
         ledgers = list(state_tags(objects))
-    heads = side_by_side(lambda ledger: read_state(objects, ledger).head, ledgers)
-    return dict(zip(ledgers, heads, strict=True))
+    return dict(zip(ledgers, side_by_side(read, ledgers), strict=True))

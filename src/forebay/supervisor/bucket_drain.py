@@ -46,7 +46,7 @@ class BucketDrain(Supervisor):
                 else:
                     try:
                         if obstacle := seen.obstacle(self.settings, by_operator=True):
-                            raise Failure(f"{obstacle}. Give it with --to, or use --forget-sink")
+                            raise Failure(obstacle)
                         show(await takeovers.finish(name))
                     except Contested:
                         continue

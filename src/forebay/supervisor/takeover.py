@@ -91,7 +91,7 @@ class Takeovers:
     async def _has_looked(self) -> bool:
         try:
             await self.look()
-        except Failure as failure:  # another's damaged state troubles nothing else here
+        except Failure as failure:
             self._say(f"cannot look for collectors to take over from: {failure}")
             return False
         return True
