@@ -17,7 +17,7 @@ from forebay.intake.events.submission import Inlet
 from forebay.intake.http.refusal_log import take_masked
 from forebay.intake.http.router import Router
 from forebay.intake.http.server import HttpServer
-from forebay.intake.http.tls import Handshakes, load_certificate
+from forebay.intake.http.tls import load_certificate
 from forebay.intake.refused import RefusedTable
 from forebay.intake.rules import discard_rules, start_rules
 from forebay.reports import IntakeReport
@@ -69,7 +69,6 @@ class Intake:
         self._report = IntakeReport()
         self._refused = RefusedTable()
         self._commit = _open_commit(settings, self._report)
-        self._handshakes = Handshakes() if settings.certificate else None
         self._turned_away: Refusal | None = _STARTING
         self._is_open = False
         self._readers: dict[str, Reader] = {}  # started
@@ -91,8 +90,7 @@ class Intake:
     async def open(self) -> None:
         self._turned_away = None
         self._start_readers()
-        tls = self._handshakes.listening if self._handshakes else None
-        await self._http.listen(self._listener, tls)
+        await self._http.listen(self._listener, lambda: self._parts.certificate)
         self._is_open = True
         self._tick()
 
@@ -208,8 +206,6 @@ class Intake:
     def _adopt(self, parts: _Parts) -> None:
         self._parts = parts
         self._transformers |= {r.transformer for r in parts.rules.values() if r.transformer}
-        if self._handshakes and parts.certificate:
-            self._handshakes.current = parts.certificate
 
     def _start_readers(self) -> None:
         for name, reader in self._parts.readers.items():

@@ -10,6 +10,7 @@ ACCEPTS_A_TURN = 16
 HANDSHAKE_SECONDS = 15.0
 
 Factory = Callable[[], asyncio.Protocol]
+Certificate = Callable[[], ssl.SSLContext | None]  # the current one, which a reload may renew
 Stop = Callable[[], None]
 
 
@@ -30,7 +31,7 @@ async def accept_plain(listener: socket.socket, factory: Factory) -> Stop:
 
 
 def accept_tls(
-    listener: socket.socket, factory: Factory, tls: ssl.SSLContext, max_handshakes: int
+    listener: socket.socket, factory: Factory, certificate: Certificate, max_handshakes: int
 ) -> Stop:
     """By hand, for the loop would let unfinished handshakes take every descriptor."""
     loop = asyncio.get_running_loop()
@@ -39,7 +40,7 @@ def accept_tls(
     async def shake_hands(client: socket.socket) -> None:
         with contextlib.suppress(OSError):
             await loop.connect_accepted_socket(
-                factory, client, ssl=tls, ssl_handshake_timeout=HANDSHAKE_SECONDS
+                factory, client, ssl=certificate(), ssl_handshake_timeout=HANDSHAKE_SECONDS
             )
 
     def accept() -> None:

@@ -4,7 +4,6 @@ import asyncio
 import heapq
 import resource
 import socket
-import ssl
 import time
 from functools import partial
 from operator import attrgetter
@@ -17,7 +16,7 @@ from forebay.intake.http.connection import Connection
 from forebay.intake.http.fairness import FairShare
 from forebay.intake.http.handlers import Handler
 from forebay.intake.http.heads import KnownHeads
-from forebay.intake.http.listening import ACCEPTS_A_TURN, accept_plain, accept_tls
+from forebay.intake.http.listening import ACCEPTS_A_TURN, Certificate, accept_plain, accept_tls
 from forebay.intake.http.memory import MemoryBudget
 from forebay.intake.http.parser import KEPT_HEADERS
 from forebay.intake.http.replies import DATE
@@ -62,12 +61,12 @@ class HttpServer:
         while waiting := [c for c in waiting if not all(map(self._router.made, c.handlers))]:
             await asyncio.sleep(0.05)
 
-    async def listen(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
+    async def listen(self, listener: socket.socket, certificate: Certificate) -> None:
         factory = partial(Connection, self)
-        if tls:
+        if certificate():
             handshakes = min(MAX_HANDSHAKES, 1 + self._max_connections // 4)
             self._max_connections = max(1, self._max_connections - handshakes)
-            self._stop_accepting = accept_tls(listener, factory, tls, handshakes)
+            self._stop_accepting = accept_tls(listener, factory, certificate, handshakes)
         else:
             self._stop_accepting = await accept_plain(listener, factory)
 

@@ -13,20 +13,6 @@ from forebay.errors import BadSettings
 from forebay.processes.nameless_files import nameless_file
 
 
-class Handshakes:
-    """Each one gets the certificate that is `current` then."""
-
-    current: ssl.SSLContext
-
-    def __init__(self) -> None:
-        # A load that fails spoils its context, so the one that listens only hands over to another.
-        self.listening = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.listening.sni_callback = self._hand_over
-
-    def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        connection.context = self.current
-
-
 def read_certificate(settings: Settings) -> list[bytes]:
     """What `Settings.certificate` should be now. Raises BadSettings unless that is usable."""
     try:
