@@ -3,12 +3,15 @@ import io
 import json
 import signal
 import subprocess
+import threading
 
+import duckdb
 import pytest
 
 from forebay.errors import Failure
 from forebay.lake.catalog import find_tables
 from forebay.query.database import connect
+from forebay.query.results import show
 from support.collector import FOREBAY, environment, forebay
 from support.lakes import damage, data_files, query, rows, table_of, write
 from support.servers import wait_until
@@ -281,6 +284,27 @@ def test_ctrl_c_ends_a_query(tmp_path, column):
             assert run.wait(30) == 1 and b"Traceback" not in run.stderr.read()
         finally:
             run.kill()
+
+
+def test_ctrl_c_ends_a_query_whose_thread_is_just_starting(monkeypatch, tmp_path):
+    start, started, began = threading.Thread.start, [], tmp_path / "began.csv"
+
+    def start_and_interrupt(thread):
+        start(thread)
+        started.append(thread)
+        wait_until(began.exists)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+    database = duckdb.connect()
+    sql = f"COPY (SELECT 1) TO '{began}'; SELECT max(hash(range)) FROM range(1e12::BIGINT)"
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            show(database, sql, "table", io.StringIO())
+        started[0].join(10)
+        assert not started[0].is_alive()
+    finally:
+        database.interrupt()
 
 
 def test_sql_as_people_save_it(tmp_path):

@@ -1,7 +1,8 @@
 """Prints a query's rows as they come. DuckDB makes the text of each value."""
 
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TextIO
 
@@ -33,15 +34,26 @@ def show(database: DuckDBPyConnection, sql: str, output: str, out: TextIO) -> No
         else:
             _WRITERS[output](database, result, out)
 
-    # The main thread stays free for Ctrl-C, which a running query doesn't always notice.
+    _run_until_interrupted(database, run)
+
+
+def _run_until_interrupted(database: DuckDBPyConnection, run: Callable[[], None]) -> None:
+    """The main thread stays free for Ctrl-C, which a running query doesn't always notice."""
+    in_use = threading.Lock()  # not a future: Ctrl-C can come before `submit` has returned one
+
+    def run_unless_given_up() -> None:
+        if in_use.acquire(blocking=False):
+            try:
+                run()
+            finally:
+                in_use.release()
+
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(run)
         try:
-            running.result()
+            thread.submit(run_unless_given_up).result()
         finally:
-            while not running.done():
+            while not in_use.acquire(timeout=0.05):
                 database.interrupt()
-                wait([running], timeout=0.05)
 
 
 def is_number(kind: DuckDBPyType) -> bool:
