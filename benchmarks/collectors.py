@@ -12,9 +12,9 @@ from dataclasses import replace
 from harness.contenders import CONTENDERS, Forebay, every, run_wrk
 from harness.paced import Paced
 from harness.stage import stage
-from harness.workloads import HEADLINE, ROUTES, WIDE, WORKLOADS
+from harness.workloads import CONNECTIONS, HEADLINE, ROUTES, WIDE, WORKLOADS
 
-GROUPS = {"wide": WIDE, "routes": ROUTES}
+GROUPS = {"wide": WIDE, "routes": ROUTES, "connections": CONNECTIONS}
 
 
 def measure(name, folder, minio, workload, seconds):

@@ -221,4 +221,11 @@ ROUTES = {
         "a million a minute, 2 ms a sync", 1, rate=MILLION_A_MINUTE, sync_seconds=0.002, against=()
     ),
 }
-WORKLOADS = HEADLINE | WIDE | ROUTES
+# With fewer connections, fewer requests share a sync. Fluent Bit is the other way round.
+CONNECTIONS = {
+    f"balancer-{count}": replace(
+        HEADLINE["balancer"], about=f"behind a balancer, {count} connections", connections=count
+    )
+    for count in (1, 16, 64, 256, 1024)
+}
+WORKLOADS = HEADLINE | WIDE | ROUTES | CONNECTIONS
