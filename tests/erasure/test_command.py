@@ -8,6 +8,7 @@ from forebay.admin.client import flush_collector
 from support.admin import admin, key, metrics
 from support.collector import forebay
 from support.lakes import rows
+from support.servers import wait_until
 
 LAKES = {"parquet": "", "ndjson": "", "ndjson-zstd": "bare = true", "delta": "", "iceberg": ""}
 STREAM = """
@@ -48,6 +49,7 @@ def test_a_subject_goes_from_everywhere_and_stays_gone(serve, tmp_path, postgres
     send(collector, *others, {"user": "zeld4", "n": "zeld4"}, {"user": "zeld4", "bad": "zeld4"})
     send(collector, '{"user":"zeld4","user":"bob"}', {"user": "bob", "bad": 1})
     send(collector, r'{"user":"z\u0065ld4"}', flush=False)
+    wait_until(lambda: nats.count(subject) == 5, "the broker, which waits for no flush")
     assert "zeld4" in admin(collector, "/status", key(collector)).body.decode()
     assert all(holding(lake, "zeld4") for lake in lakes)
     before = [[row for row in rows(lake, ALL) if "zeld4" not in row[5]] for lake in lakes]

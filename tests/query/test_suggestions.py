@@ -1,10 +1,14 @@
 import json
 import subprocess
 import sys
+import threading
 import tomllib
 
 import pytest
+from fsspec.spec import AbstractBufferedFile
 
+from forebay.lake.catalog import find_tables
+from forebay.query.sampling import sample
 from support.collector import FOREBAY, environment, forebay
 from support.lakes import query, table_of, write
 
@@ -60,3 +64,16 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True)
     assert "From 50 events" in printed and 'text = "string"' in printed
     assert int(printed.split()[-1]) * (1 if sys.platform == "darwin" else 1024) < 300 * 2**20
+
+
+def test_a_sample_is_read_by_no_thread_that_could_outlive_python(tmp_path, monkeypatch):
+    write(tmp_path, table_of([{"n": 1}]))
+    read, readers = AbstractBufferedFile.read, set()
+
+    def note_the_reader(*arguments):
+        readers.add(threading.get_ident())
+        return read(*arguments)
+
+    monkeypatch.setattr(AbstractBufferedFile, "read", note_the_reader)
+    [table] = (table for table in find_tables(str(tmp_path)) if table.name == "events")
+    assert len(list(sample(table, 10))) == 1 and readers == {threading.get_ident()}

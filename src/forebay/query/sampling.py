@@ -9,12 +9,12 @@ from typing import IO
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from forebay.config.values import MIB
 from forebay.errors import Failure, one_line
 from forebay.lake.catalog import StreamTable
 from forebay.lake.files.names import FileKind
+from forebay.lake.files.parquet_file import open_parquet
 from forebay.query.store_files import StoreFiles
 
 _FILES = 16
@@ -70,7 +70,7 @@ def _open(table: StreamTable, path: str) -> Iterator[IO[bytes]]:
 def _count(table: StreamTable, path: str, kind: FileKind) -> int:
     with _open(table, path) as file:
         if kind.parquet:
-            return int(pq.ParquetFile(file).metadata.num_rows)
+            return int(open_parquet(file).metadata.num_rows)
         return sum(1 for _ in _lines(file, kind))
 
 
@@ -80,7 +80,7 @@ def _events(file: IO[bytes], kind: FileKind, wanted: Iterator[bool]) -> Iterator
         lines = itertools.compress(_lines(file, kind), wanted)
         yield from lines if kind.bare else map(_event_of, lines)
         return
-    parquet = pq.ParquetFile(file)
+    parquet = open_parquet(file)
     for group in range(parquet.num_row_groups):
         if any(mask := list(itertools.islice(wanted, parquet.metadata.row_group(group).num_rows))):
             events = parquet.read_row_group(group, ["data"], use_threads=False)["data"]

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from forebay.config.values import MIB
 from forebay.errors import Failure, one_line
 from forebay.lake.files.names import DataFile, FileKind, kind_of
+from forebay.lake.files.parquet_file import open_parquet
 from forebay.lake.stores.base import Store
 from forebay.rows.columns import as_column
 from forebay.rows.schema import SCHEMA, TIMESTAMP
@@ -102,9 +103,7 @@ class _Ranges(io.RawIOBase):
 
 
 def _parquet(source: IO[bytes] | _Ranges, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-    reader = pq.ParquetFile(
-        source, buffer_size=_PART_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
-    )
+    reader = open_parquet(source, buffer_size=_PART_BYTES, coerce_int96_timestamp_unit="us")
     names = columns and [name for name in columns if name in reader.schema_arrow.names]
     # A footer's sizes say little, as one entry of a dictionary may be every row's value.
     for batch in reader.iter_batches(_FIRST_ROWS, columns=names, use_threads=False):

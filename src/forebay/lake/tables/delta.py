@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 import deltalake
 import pyarrow as pa
-import pyarrow.parquet as pq
 from deltalake import CommitProperties, Field, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.schema import PrimitiveType
@@ -21,6 +20,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from forebay.config.streams import ColumnType
 from forebay.errors import Failure
 from forebay.lake.files.names import Column, DataFile, partition_of
+from forebay.lake.files.parquet_file import open_parquet
 from forebay.lake.stores.base import Store
 from forebay.lake.tables import delta_repair
 from forebay.lake.tables.base import BatchMark, Conflict, Table
@@ -250,8 +250,8 @@ class DeltaTable(Table):
             not wanted.isdisjoint(_identities(stored))
             for file in files
             if _partition(file) == _partition(DataFile(f"{folder}/"))
-            for stored in pq.ParquetFile(pa.BufferReader(self.store.get(file.path))).iter_batches(
-                columns=["id", "received_at"]
+            for stored in open_parquet(pa.BufferReader(self.store.get(file.path))).iter_batches(
+                columns=["id", "received_at"], use_threads=False
             )
         )
 

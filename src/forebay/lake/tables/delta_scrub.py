@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from forebay.lake.files.names import kind_of
+from forebay.lake.files.parquet_file import open_parquet
 from forebay.lake.stores.base import OWN_FOLDER, Store, unless_missing
 from forebay.lake.tables.delta_repair import ACTIONS, LOG
 from forebay.lake.tables.plain import for_each
@@ -66,8 +67,10 @@ def mentioned(store: Store, stream: str) -> set[str]:
             if path.endswith(".json"):
                 actions = msgspec.json.Decoder().decode_lines(content)
             else:
-                checkpoint = pq.ParquetFile(pa.BufferReader(content))
-                actions = checkpoint.read(["add.path", "remove.path"]).to_pylist()
+                checkpoint = open_parquet(pa.BufferReader(content))
+                actions = checkpoint.read(
+                    ["add.path", "remove.path"], use_threads=False
+                ).to_pylist()
             files = [action.get(name) for action in actions for name in ("add", "remove")]
         return [f"{stream}/{unquote(file['path'])}" for file in files if file and file["path"]]
 
@@ -93,7 +96,7 @@ def _scrubbed(commit: bytes, tells: Callable[[str | None], bool]) -> bytes | Non
 
 
 def _drop_removals(store: Store, path: str, tells: Callable[[str | None], bool]) -> None:
-    actions = pq.ParquetFile(pa.BufferReader(store.get(path))).read()
+    actions = open_parquet(pa.BufferReader(store.get(path))).read(use_threads=False)
     kept = [not (removal and tells(removal["path"])) for removal in actions["remove"].to_pylist()]
     if not all(kept):
         pq.write_table(actions.filter(kept), content := io.BytesIO())
