@@ -10,6 +10,7 @@ from forebay.config.streams import Stream
 from forebay.errors import BadSettings, Failure, Reason
 from forebay.lake.stores.base import open_store
 from forebay.lake.tables import counting_files
+from forebay.lake.tables.delta import DeltaTable
 from forebay.lake.upkeep.compact import compact
 from forebay.query.database import connect
 from forebay.sinks import open_sink
@@ -142,6 +143,22 @@ def test_delta_follows_a_bucket_to_its_region(mock, use):
     use(aws_environment(mock.url))
     write(url := f"s3://{mock.new_bucket()}", table_of([{}]), format="delta")
     assert len(counting_files(open_store(url), "events")) == 1
+
+
+def test_a_writer_that_is_late_to_make_a_delta_table_leaves_it_as_it_is(mock, use):
+    use(aws_environment(mock.url))
+    url = f"s3://{(bucket := mock.new_bucket())}"
+    write(url, table_of([{"a": 1}]), format="delta", columns={"a": "int64"})
+    others_table, mock.buckets[bucket] = mock.buckets[bucket], {}
+
+    def let_the_other_be_first(request):
+        if request.method == "PUT" and request.path.endswith(f"/{0:020}.json"):
+            mock.buckets[bucket] |= others_table
+
+    mock.intercept = let_the_other_be_first
+    write(url, table_of([{"b": 2}]), format="delta", columns={"b": "int64"})
+    table = DeltaTable(open_store(url), "events")
+    assert list(table.columns()) == ["a", "b"] and len(table.files()) == 2
 
 
 def test_delta_under_object_lock(minio, use):

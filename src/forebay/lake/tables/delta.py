@@ -305,7 +305,11 @@ def _identities(rows: pa.Table | pa.RecordBatch) -> set[tuple[str, int]]:
 
 def _create(url: str, options: dict[str, str]) -> deltalake.DeltaTable:
     schema = Schema([Field(name, PrimitiveType(kind)) for name, kind in _BUILT_IN.items()])
-    return deltalake.DeltaTable.create(url, schema, "ignore", _PARTITIONS, storage_options=options)
+    # A retry would commit this schema on top of the table that was first, and drop its columns.
+    once = CommitProperties(max_commit_retries=0)
+    return deltalake.DeltaTable.create(
+        url, schema, "ignore", _PARTITIONS, storage_options=options, commit_properties=once
+    )
 
 
 def _first_commit() -> bytes:
