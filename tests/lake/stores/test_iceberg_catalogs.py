@@ -10,7 +10,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from forebay.config import Settings, load_settings
 from forebay.config.sinks import SinkSettings
-from forebay.errors import BadSettings, Reason
+from forebay.errors import BadSettings, Failure, Reason
 from forebay.lake.stores.base import open_store
 from forebay.lake.tables.iceberg import IcebergTable, named_catalogs
 from forebay.sinks import open_sink
@@ -20,7 +20,7 @@ from support.icebergs import numbers
 from support.lakes import batch_of, rows, table_of
 from support.minio import KEY, SECRET
 from support.seaweed import Seaweed
-from support.servers import free_port
+from support.servers import free_port, wait_until
 
 
 def batch(n, **options):
@@ -33,6 +33,20 @@ def deliver(lake, options, one):
     return (
         open_sink("lake", Settings(spool=None, sinks={"lake": sink})).write(one)["events"].failure
     )
+
+
+def deliver_with_retries(lake, options, one):
+    """SeaweedFS may answer 500 while it warms up, or while another writer makes the namespace."""
+
+    def is_delivered():
+        try:
+            failure = deliver(lake, options, one)
+        except Failure as error:
+            failure = error
+        assert not failure or failure.reason == Reason.UNAVAILABLE, failure
+        return not failure
+
+    wait_until(is_delivered, "SeaweedFS to take a batch")
 
 
 def count(lake):
@@ -58,7 +72,7 @@ def test_seaweedfs_takes_batches_at_once_and_serves_every_command(tmp_path, serv
         lake = f"s3://{bucket}/raw"
         batches = [batch(n, columns={f"c{n % 2}": "bool"}) for n in range(12)]
         with ThreadPoolExecutor(4) as threads:
-            assert not any(threads.map(lambda one: deliver(lake, options, one), batches * 2))
+            list(threads.map(lambda one: deliver_with_retries(lake, options, one), batches * 2))
 
         def run(*arguments):
             done = forebay(*arguments, cwd=tmp_path, env=server.aws)
