@@ -162,6 +162,27 @@ def test_erase_has_a_killed_collectors_log_delivered(bucket):
     assert not any(bucket.sizes("log"))
 
 
+@pytest.mark.parametrize("damage", ["rows", "page"])
+def test_a_start_passes_over_a_ledger_that_it_could_not_load(bucket, minio, damage):
+    first, client = bucket.serve("first"), minio.client()
+    for n in range(4):  # so many ids fill a page
+        events = [{"n": n}] * 5000
+        assert first.post("/events", events, {"Idempotency-Key": str(n)}).status == 200
+    first.stop()
+    folder = "state" if damage == "rows" else "pages"
+    entry = client.list_objects_v2(Bucket=bucket.name, Prefix=f"spool/{folder}/")["Contents"][0]
+    place = {"Bucket": bucket.name, "Key": entry["Key"]}
+    if damage == "rows":
+        client.put_object(**place, Body=client.get_object(**place)["Body"].read()[:-9])
+    else:
+        client.delete_object(**place)
+
+    second = bucket.serve("first")
+    assert second.post("/events", {"n": 4}).status == 200
+    second.stop()
+    assert entry["Key"] in second.log and len(bucket.rows()) == 20_001
+
+
 def test_a_damaged_state_holds_up_only_its_own_events(bucket, minio):
     checker, client = Checker(), minio.client()
     damaged = bucket.serve("damaged", "--takeover-after", "1h")

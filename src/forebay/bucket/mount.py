@@ -5,6 +5,7 @@ ledger, this one can record no plan and promise no time, and it learns of that a
 """
 
 import contextlib
+import logging
 import secrets
 import socket
 import time
@@ -12,8 +13,9 @@ import time
 from msgspec.structs import replace
 
 from forebay.bucket.objects import Objects, StoreError
-from forebay.bucket.snapshot import Snapshots
+from forebay.bucket.snapshot import Snapshots, check_whole
 from forebay.bucket.states import (
+    DamagedState,
     Head,
     State,
     Taker,
@@ -28,6 +30,8 @@ from forebay.spool.base import Disowned
 from forebay.spool.database import Database
 from forebay.spool.ledger import Ledger
 from forebay.spool.migrations import VERSION
+
+log = logging.getLogger(__name__)
 
 _REST_SECONDS = 2.0  # after a failure, or each of a step's saves would wait for the store anew
 
@@ -68,7 +72,7 @@ class Mount(Ledger):
         self._write(state.body)
         super().__init__(Database.temporary())
         self.snapshots = Snapshots(objects, self.name, self._head.mounts, self)
-        self.snapshots.load(state.body, lambda: self._write(state.body) if self.is_due else None)
+        self.snapshots.load(state, lambda: self._write(state.body) if self.is_due else None)
         self.db.execute("UPDATE spool SET id = ?, retired = false", [self.name])
 
     @property
@@ -152,11 +156,10 @@ def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[
     heads = {n: h for n, h in read_heads(objects, despite_damage=True).items() if is_free(h)}
     for name in sorted(heads, key=lambda n: (owners.index(heads[n].owner), -heads[n].saved_at)):
         state = read_state(objects, name)
-        try:
-            if is_free(state.head):
-                return Mount(objects, settings, state), state.head.owner == settings.spool_owner
-        except Disowned:
-            continue
+        was_own = state.head.owner == settings.spool_owner
+        with contextlib.suppress(Disowned):
+            if is_free(state.head) and (was_own or _is_whole(objects, state)):
+                return Mount(objects, settings, state), was_own
     # With an owner from the start, so that no other collector picks it.
     head = Head(
         owner=settings.spool_owner,
@@ -165,6 +168,16 @@ def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[
     )
     objects.create(state_path(name := secrets.token_hex(8)), encode_state(head, b""))
     return Mount(objects, settings, read_state(objects, name)), False
+
+
+def _is_whole(objects: Objects, state: State) -> bool:
+    """Asked before the claim, as writers may acknowledge events into a ledger from then on."""
+    try:
+        check_whole(objects, state)
+    except DamagedState as error:
+        log.warning("passing over the ledger %s: %s", state.ledger, error)
+        return False
+    return True
 
 
 def mount_abandoned(objects: Objects, settings: Settings, ledger: str, revision: int) -> Mount:

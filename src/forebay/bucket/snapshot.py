@@ -8,11 +8,12 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from forebay.bucket.objects import Objects, StoreError, side_by_side
+from forebay.bucket.objects import Objects, side_by_side
+from forebay.bucket.states import DamagedState, State, state_path
 from forebay.config.values import KIB
 from forebay.spool.ledger import Ledger
 
@@ -62,6 +63,7 @@ _FORGET_REFUSALS = """
 """
 
 Row = tuple[Any, ...]
+Content = TypeVar("Content")
 
 
 class _Page(msgspec.Struct, array_like=True):
@@ -76,24 +78,29 @@ class _Table(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_tables = msgspec.msgpack.Decoder(dict[str, _Table]).decode
-_decode_rows = msgspec.msgpack.Decoder(list[Row]).decode
+
+
+def check_whole(objects: Objects, state: State) -> None:
+    """Raises DamagedState if its rows can't be read or a page is gone. It reads no page."""
+    folder, tables = _pages_folder(state.ledger), _tables(objects, state)
+    named = {page.name for table in tables.values() for page in table.pages}
+    if named and (gone := named - {entry.name for entry in objects.listing(folder)}):
+        raise DamagedState(f"{objects.url}/{folder}/{min(gone)} is gone")
 
 
 class Snapshots:
     def __init__(self, objects: Objects, name: str, mounts: int, ledger: Ledger) -> None:
         """Takes an empty ledger, and how often the one of that name has been mounted."""
         self._objects = objects
-        self._folder = f"pages/{name}"
+        self._folder = _pages_folder(name)
         self._mounts = mounts
         self._ledger = ledger
         self._pages: dict[str, list[_Page]] = {table: [] for table in _LARGE}
         self._dropped: list[str] = []
 
-    def load(self, body: bytes, got_on: Callable[[], None]) -> None:
-        """An empty body is that of a new ledger."""
+    def load(self, state: State, got_on: Callable[[], None]) -> None:
         ledger, db = self._ledger, self._ledger.db
-        tables = _decode_tables(body) if body else {}
+        tables = _tables(self._objects, state)
         with db.transaction("load"):
             db.execute(_REFUSALS)
             for name, table in tables.items():
@@ -149,13 +156,30 @@ class Snapshots:
 
     def _get(self, page: _Page) -> list[Row]:
         if not (found := self._objects.get(path := f"{self._folder}/{page.name}")):
-            raise StoreError(f"{self._objects.url}/{path} is gone")
-        return _decode_rows(found[0])
+            raise DamagedState(f"{self._objects.url}/{path} is gone")
+        return _decode(found[0], list[Row], f"{self._objects.url}/{path}")
 
     def _insert(self, table: str, rows: list[Row]) -> None:
         if rows:
             places = ", ".join("?" * len(rows[0]))
             self._ledger.db.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
+
+
+def _pages_folder(ledger: str) -> str:
+    return f"pages/{ledger}"
+
+
+def _tables(objects: Objects, state: State) -> dict[str, _Table]:
+    """A new ledger has none."""
+    where = f"{objects.url}/{state_path(state.ledger)}"
+    return _decode(state.body, dict[str, _Table], where) if state.body else {}
+
+
+def _decode(content: bytes, kind: type[Content], where: str) -> Content:
+    try:
+        return msgspec.msgpack.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamagedState(f"{where} is damaged: {error}") from None
 
 
 def _full_pages(rows: Iterable[Row], tail: list[Row]) -> Iterator[list[Row]]:

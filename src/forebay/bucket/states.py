@@ -18,7 +18,7 @@ _LEDGER_NAME = re.compile("[0-9a-f]{16}")
 
 
 class DamagedState(StoreError):
-    """Its first line can't be read."""
+    """It, or one of its pages, can't be read."""
 
 
 class Taker(msgspec.Struct):
