@@ -136,7 +136,8 @@ class Forebay(Contender):
         for name, text in (workload.files | {"forebay.toml": workload.config}).items():
             (self.folder / name).write_text(text)
         self.options = ["--to", f"s3://{self.bucket}/lake", "--token", TOKEN, "--origin", ORIGIN]
-        self.options += options
+        # A long run leaves more backlog than the default stop delivers.
+        self.options += ["--shutdown-timeout", "10m", *options]
         if self.certificate:
             self.options += ["--tls-cert", self.certificate]
         if workload.sync_seconds:
