@@ -38,6 +38,13 @@ def test_from_an_empty_lake_to_a_chart_and_a_download(serve, page_with_charts):
     file = csv.reader(io.StringIO(saved.value.path().read_text("utf-8-sig")))
     assert list(file) == [["kind", "events"], [HOSTILE, "2"], ["'=1", "1"]]
 
+    days = "SELECT DATE '2027-01-05' + range::INT % {} AS day, range::TEXT, 1 FROM range(2)"
+    run(days.format(1))
+    expect(page.locator("#sql-view .chart .xtick")).to_have_text(["2027-01-05"])
+    expect(page.locator("#sql-view .chart .bars .point path[d*=V]")).to_have_count(2)
+    run(days.format(2))
+    expect(page.locator("#sql-view .chart .xtick")).to_have_text(["2027-01-05", "2027-01-06"])
+
     run("SELECT max((data->>'n')::BIGINT), NULL, max(data->>'long') AS a, a FROM events")
     expect(rows.locator("td")).to_have_text([str(2**53 + 1), "NULL", *[f"{long[:80]}…"] * 2])
     rows.locator("summary").first.press("ArrowDown")

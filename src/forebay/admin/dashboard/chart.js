@@ -33,6 +33,7 @@ function loadLibrary() {
 //   series  a list of { name, y, colour }. A null in y is a gap. A colour, if any, is a name from style.css.
 //   kind    "line" (the default), "bar" or "scatter"
 //   xType   "date", "category" or "linear", unless it is to be guessed
+//   xTicks  the values of x to label, unless Plotly is to choose
 //   xRange, ySuffix, legend   optional
 export async function drawChart(node, chart) {
   Object.assign(node, { chart, role: "img", ariaLabel: chart.label });
@@ -89,9 +90,10 @@ function tracesOf({ x, series, kind = "line" }) {
   });
 }
 
-function layoutOf({ series, xType, xRange, ySuffix, legend = series.length > 1 }, node) {
+function layoutOf({ series, xType, xTicks, xRange, ySuffix, legend = series.length > 1 }, node) {
   const [line, muted, text, card] = ["line", "muted", "text", "card"].map(colourOf);
   const axis = { automargin: true, fixedrange: true, gridcolor: line, linecolor: line, zerolinecolor: line };
+  const ticks = xTicks && { tickvals: xTicks, ticktext: xTicks.map(asLabel) };
   return {
     width: node.clientWidth,
     height: node.clientHeight,
@@ -104,7 +106,7 @@ function layoutOf({ series, xType, xRange, ySuffix, legend = series.length > 1 }
     hovermode: "x unified",
     hoverlabel: { bgcolor: card, bordercolor: line, font: { color: text }, namelength: -1 },
     dragmode: false,
-    xaxis: { ...axis, type: xType ?? "-", range: xRange, showgrid: false, showline: true },
+    xaxis: { ...axis, ...ticks, type: xType ?? "-", range: xRange, showgrid: false, showline: true },
     yaxis: { ...axis, ...PLAIN_NUMBERS, rangemode: "tozero", nticks: 5, ticksuffix: ySuffix, hoverformat: ",.15~r" },
   };
 }

@@ -5,6 +5,7 @@ import { showText } from "../format.js";
 
 const MOST_SERIES = 6; // one for each colour
 const MOST_COLUMNS_TO_GUESS = 3;
+const FEW_TIMES = 3; // between so few, Plotly would label hours or milliseconds
 const X_TYPES = { time: "date", number: "linear", text: "category" };
 
 // Null if there is nothing to draw.
@@ -20,7 +21,8 @@ export function chartCard({ columns, rows }) {
   const isSimple = columns.length <= MOST_COLUMNS_TO_GUESS;
   const split = choice("Split by", [["", "nothing"], ...all], isSimple && third);
   const kind = choice("Kind", [["", "none"], ["bar", "bars"], ["line", "lines"], ["scatter", "points"]]);
-  if (isSimple) kind.value = columns[x.value].kind === "text" || rows.length === 1 ? "bar" : "line";
+  const hasOneX = rows.every((row) => row[x.value] === rows[0][x.value]);
+  if (isSimple) kind.value = columns[x.value].kind === "text" || hasOneX ? "bar" : "line";
   const canvas = element("div.chart");
   const note = element("p.muted");
 
@@ -36,7 +38,9 @@ export function chartCard({ columns, rows }) {
     if (xKind !== "text") drawn.sort((a, b) => (a.x > b.x) - (a.x < b.x));
     fill(note, xKind === "time" && "Times are in UTC. ", names.length > MOST_SERIES && `Only the first ${MOST_SERIES} of ${names.length} series are drawn.`);
     const label = `${columns[y.value].name} by ${columns[x.value].name}`;
-    drawChart(canvas, { label, kind: kind.value, xType: X_TYPES[xKind], legend: Boolean(split.value), ...asSeries(drawn, shown) });
+    const places = [...new Set(drawn.map((point) => point.x))];
+    const xTicks = xKind === "time" && places.length <= FEW_TIMES ? places : undefined;
+    drawChart(canvas, { label, kind: kind.value, xType: X_TYPES[xKind], xTicks, legend: Boolean(split.value), ...asSeries(drawn, shown) });
   }
 
   const controls = [kind, x, y, split].map((select) => select.parentNode);
