@@ -41,12 +41,15 @@ def sample(table: StreamTable, size: int) -> Iterator[bytes]:
 def quick_sample(table: StreamTable, size: int, most_bytes: int) -> Iterator[bytes]:
     """The first events of the same files, which takes as long whatever their sizes."""
     files = _spread_files(table)
-    for path, kind in files:
-        share, room = size // len(files), most_bytes // len(files)
+    # The smallest come first, and leave what they lack of their share to the larger ones.
+    files.sort(key=lambda file: table.listed[table.url(file[0])].size or 0)
+    for done, (path, kind) in enumerate(files):
+        share, room = size // (len(files) - done), most_bytes // len(files)
         wanted = itertools.chain(itertools.repeat(True, share), itertools.repeat(False))
         with _open(table, path) as file:
             for event in itertools.islice(_events(file, kind, wanted), share):
                 yield event
+                size -= 1
                 if (room := room - len(event)) < 0:
                     break
 

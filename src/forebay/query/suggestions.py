@@ -57,7 +57,10 @@ def suggest(
         for (path, kind), values in by_kind.items():
             fields[path].update(_count(kind, values))
     taken = {path.lower(): path for path in (*stream.partition_by, *stream.columns)}
-    all_kinds = {path: _as_column_types(counts) for path, counts in fields.items()}
+    all_kinds = {
+        path: _as_column_types(counts, stream.own_columns.get(path))
+        for path, counts in fields.items()
+    }
     suggestions = [
         Suggestion(path, kind, all_kinds.pop(path, Counter()), None)
         for path, kind in stream.own_columns.items()
@@ -118,11 +121,13 @@ def _count(kind: str, values: list[Any]) -> dict[str, int]:
     return counts | {t: len(values) - as_column(values, t).null_count for t in _FITS.get(kind, [])}
 
 
-def _as_column_types(counts: Counter[str]) -> Counter[str]:
+def _as_column_types(counts: Counter[str], declared: ColumnType | None) -> Counter[str]:
     kinds = Counter({kind: counts[kind] for kind in ("bool", "string", "array", "object")})
-    number = "float64" if counts["number"] else "int64"
-    kinds[number] = counts[number]
-    kinds[_TOO_LARGE] = counts["integer"] + counts["number"] - counts[number]
+    if counts["number"] and declared != "int64":  # one float64 column holds the integers too
+        kinds.update(float64=counts["float64"])
+    else:
+        kinds.update(int64=counts["int64"], float64=counts["number"])
+    kinds[_TOO_LARGE] = counts["integer"] + counts["number"] - kinds["int64"] - kinds["float64"]
     if counts["timestamp"] > counts["string"] / 2:
         kinds.update(timestamp=counts["timestamp"], string=-counts["timestamp"])
     return +kinds

@@ -105,6 +105,21 @@ def test_the_lines_to_copy_are_settings_whatever_the_names(delivery, tmp_path):
     assert load_settings({"spool": str(delivery.spool)}, str(file)).streams["events"].columns
 
 
+def test_one_fraction_in_a_column_of_integers_does_not_hide_them(delivery):
+    delivery.add(*({"N": n, "free": n} for n in (1, 2, 3, 2**70, 19.99)))
+    found = ask(fields.describe, *look(delivery, "events"), "events")
+    kinds = {field["path"]: field["kinds"] for field in found["fields"]}
+    assert kinds["N"] == {"int64": 3, "float64": 1, "too large a number": 1}
+    assert "int64" not in kinds["free"]
+
+
+def test_small_files_leave_their_share_of_the_sample_to_a_large_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(fields, "_SAMPLED_EVENTS", 100)
+    for cut, count in enumerate([1, 1, 500, 1], 1):
+        write(tmp_path / "lake", table_of([{"n": n} for n in range(count)]), cut=cut)
+    assert ask(fields.describe, settings_of(tmp_path), NOTHING_WAITS, "events")["events"] == 100
+
+
 def test_a_stream_that_goes_to_no_lake_is_not_said_to_have_had_no_events(tmp_path):
     sinks = {"lake": {"url": str(tmp_path / "lake"), "streams": ["dead_letters"]}}
     sinks["database"] = {"url": "postgres://127.0.0.1:9/db"}
