@@ -142,6 +142,6 @@ def _of_dead_letters(recent: _Recent) -> Iterator[Finding]:
     if count:
         became = "event became a dead letter" if count == 1 else "events became dead letters"
         what = f"{count:,} {became} in the last {period}."
-        remedy = "Correct the rule or the sender that the reason names, and run `forebay replay`."
+        remedy = "If any still wait, correct the rule or the sender, and run `forebay replay`."
         severity: Severity = "warning" if is_burst or is_trickle else "notice"
         yield Finding("dead_letters", "", severity, what, remedy)
