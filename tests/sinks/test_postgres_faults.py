@@ -73,6 +73,20 @@ RULES = {
         ),
         {"n": 3},
     ),
+    "ltree syntax": (
+        "CREATE EXTENSION ltree;"
+        + TABLE.format(", path ltree GENERATED ALWAYS AS (text2ltree(data->>'s')) STORED"),
+        {"s": "a b"},
+    ),
+    "in tsquery": (TABLE.format("CHECK (numnode((data->>'s')::tsquery) < 9)"), {"s": "a &"}),
+    "klingon": (
+        TABLE.format("") + trigger("PERFORM (NEW.data->>'s')::regconfig"),
+        {"s": "klingon"},
+    ),
+    **{
+        code: (TABLE.format("") + trigger(f"IF NEW.n = 3 THEN RAISE {code}; END IF"), {"n": 3})
+        for code in ("insufficient_privilege", "feature_not_supported", "internal_error")
+    },
     "index row size": (
         TABLE.format("") + "CREATE INDEX ON events ((data->>'s'))",
         {"s": secrets.token_hex(2000)},
@@ -165,6 +179,10 @@ def test_the_rows_beside_a_bad_one_are_as_copy_would_store_them(postgres, delive
         (trigger("RAISE 'closed'", "BEFORE INSERT ON events FOR EACH STATEMENT"), "P0001"),
         (trigger("RAISE program_limit_exceeded USING MESSAGE = NEW.data"), "ProgramLimitExceeded"),
         (trigger("EXECUTE 'SELECT FROM ' || quote_ident(NEW.data::text)"), "UndefinedTable"),
+        (trigger("PERFORM 'gone'::regclass"), "UndefinedTable"),
+        (trigger("PERFORM NEW.gone"), "UndefinedColumn"),
+        (trigger("PERFORM current_setting(NEW.data::text)"), "UndefinedObject"),
+        (trigger("ASSERT NEW.n > 1; PERFORM gone()"), "UndefinedFunction"),
         # The first COPY stops at the bad row, so it is the search that meets these.
         (trigger("ASSERT NEW.n > 1; RAISE disk_full"), "DiskFull"),
         (trigger("ASSERT NEW.n > 1; RAISE program_limit_exceeded"), "ProgramLimitExceeded"),

@@ -9,9 +9,16 @@ from forebay.errors import Failure, Reason, one_line
 
 # The SQLSTATEs of the server, the session or the table, and of a sequence that has run out. A
 # trigger may refuse a row with a code of its own, so it is these that are listed. SQL reads it too.
-NOT_ABOUT_A_ROW = "^(0|2[4-68BD]|3[4BDF]|4[02]|5[3578]|72|F0|HV|XX|2200H)"
+NOT_ABOUT_A_ROW = "^(0[^A]|2[4-6BD]|3[4BD]|40|5[3578]|72|F0|HV|2200H)"
+# Mostly of a statement, a right or the server, but a value's parser or a RAISE may use them too.
+_DOUBTFUL = ("0A", "28", "3F", "42", "XX")
+_READS_VALUES = re.compile(
+    r"ltree|ltxt|hstore|cube|seg|ts|json|xml|timestamp|date|regproc|namespace|varlena|lwgeom"
+)
+_RAISE = "exec_stmt_raise"
 
 _CHECK_VIOLATION, _LIMIT_EXCEEDED, _LOCK_TIMEOUT = "23514", "54000", "55P03"
+_NO_PRIVILEGE = "42501"
 # "Limit exceeded" is also the code of wraparound and of a full table. These files of the server
 # raise it for a value that is too large for a page, an index or a type.
 _SIZE_CHECKS = re.compile(r"nbt|indextuple|gin|gist|hash|spg|brin|hio|ts|to_ts|json|array")
@@ -21,7 +28,7 @@ _LANGUAGES = re.compile(r"pl(_|py|perl|tcl)")
 _REASONS = {  # by the start of the SQLSTATE
     "08": Reason.UNREACHABLE,
     "28": Reason.CREDENTIALS,
-    **dict.fromkeys(("42501", "25006"), Reason.ACCESS_DENIED),
+    **dict.fromkeys((_NO_PRIVILEGE, "25006"), Reason.ACCESS_DENIED),
     **dict.fromkeys(("3D", "3F", "42P01"), Reason.NOT_FOUND),
     "53100": Reason.NO_ROOM,
     **dict.fromkeys(("40", "53", "54", "55", "57", "58"), Reason.UNAVAILABLE),
@@ -42,16 +49,29 @@ class Fault(NamedTuple):
     message: str
     table: str
     constraint: str
-    source_file: str = ""  # which PL/pgSQL can't tell
+    # PL/pgSQL can't tell these.
+    source_file: str = ""
+    is_over_a_value: bool = False
 
     @classmethod
     def of(cls, error: psycopg.Error) -> Self:
         diag = error.diag
         fields = diag.message_primary, diag.table_name, diag.constraint_name, diag.source_file
-        return cls(error.sqlstate or "08000", *(field or "" for field in fields))
+        sqlstate = error.sqlstate or "08000"
+        # With no context it came before the first row. A position is that of a literal in SQL.
+        is_over_a_value = diag.source_function == _RAISE or bool(
+            _READS_VALUES.match(diag.source_file or "")
+            and diag.context
+            and not diag.internal_position
+            and sqlstate != _NO_PRIVILEGE
+        )
+        message, table, constraint, source_file = (field or "" for field in fields)
+        return cls(sqlstate, message, table, constraint, source_file, is_over_a_value)
 
     @property
     def is_about_a_row(self) -> bool:
+        if self.sqlstate.startswith(_DOUBTFUL):
+            return self.is_over_a_value
         if self.sqlstate == _LIMIT_EXCEEDED:
             return bool(_SIZE_CHECKS.match(self.source_file))
         if self.sqlstate == _CHECK_VIOLATION and self.table and not self.constraint:
@@ -87,4 +107,7 @@ def _may_quote_a_row(error: psycopg.Error) -> bool:
     """A failure goes to the log and to /status, which are not as private as events."""
     if isinstance(error, psycopg.DataError):
         return Fault.of(error).is_about_a_row
+    sqlstate = error.sqlstate or ""
+    if error.diag.context and sqlstate.startswith(_DOUBTFUL) and sqlstate != _NO_PRIVILEGE:
+        return True
     return bool(error.diag.internal_query or _LANGUAGES.match(error.diag.source_file or ""))
