@@ -2,6 +2,7 @@ import base64
 import json
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from forebay.config import load_settings
 from forebay.intake.auth.scrubber import Scrubber
@@ -72,6 +73,25 @@ async def test_a_copied_basic_header_and_the_log_give_no_secret_away(caplog):
     assert intake.events == [b'{"sent":"Authorization: Basic [redacted]"}']
     assert "bad_envelope" in caplog.text
     assert "77abc" not in caplog.text
+
+
+@in_a_loop
+async def test_a_secret_is_not_stored_in_base64():
+    intake = Intake(load_settings({"spool": "unused", "token": [f"app={LONG}"]}))
+    header = b"Authorization: Basic " + base64.b64encode(f"ann:{LONG}".encode())
+    raw, left = b"\xff\0t=%b!" % LONG.encode(), base64.b64encode(b"\xff\0t=[redacted]!")
+    export = ExportLogsServiceRequest()
+    export.resource_logs.add().scope_logs.add().log_records.add().body.bytes_value = raw
+    protobuf = b"Content-Type: application/x-protobuf"
+    await intake.converse(
+        post(b'{"sent":"%b"}' % header, header),
+        post(raw, header, b"ce-specversion: 1.0"),
+        post(export.SerializeToString(), header, protobuf, path=b"/v1/logs"),
+    )
+    copied, binary, log = intake.events
+    assert copied == b'{"sent":"Authorization: Basic [redacted]"}'
+    assert binary == b'{"data_base64":"%b"}' % left
+    assert json.loads(log)["body"] == left.decode()
 
 
 def test_no_row_has_the_secret_of_its_request(serve, tmp_path):

@@ -4,9 +4,11 @@ A secret that could hardly be anything else is replaced wherever it stands. One 
 `1234` is also an ordinary value, so it is replaced only where something names it as a credential.
 """
 
+import base64
 import json
 import re
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import msgspec
 from stringzilla import contains  # five to twenty times as fast as `in` on a large body
@@ -22,6 +24,7 @@ _NAMED_IN_TEXT = re.compile(rf"{_NAME}(?:[\"']?\s?(?:[=:]|%3d)\s?[\"']?|(?<=bear
 _NAME_REACH = 24
 # A string, a number or a mark of structure; a colon after it makes a string a key.
 _JSON_TOKEN = re.compile(rb'("(?:[^"\\]++|\\.)*+"|[-\d][\d.eE+-]*+)(\s*+:)?|[{}]')
+_BASE64 = re.compile(rb'"((?:[A-Za-z\d+/]{4})++(?:[A-Za-z\d+/]{2}==|[A-Za-z\d+/]{3}=)?)"')
 _LEFT_BY_ENCODERS = re.compile(r"[\w.-]*", re.ASCII)
 _NEEDLESS_ESCAPE = re.compile(rb"\\u00(?:2[dDeE]|3\d|[4-7])")  # of one of those
 
@@ -35,16 +38,20 @@ class Scrubber:
         self._distinctive = len(secret) >= (16 if is_word_or_number else 8)
 
     def scrub(self, submission: Submission) -> None:
-        if self._may_hold(data := submission.data):
-            events = [
-                self._scrubbed(event) if self._may_hold(event) else event
-                for event in map(bytes, split_events(data))
-            ]
-            submission.data, submission.lengths = b"".join(events), list(map(len, events))
-        if submission.meta and self._may_hold(meta := submission.meta.encode()):
-            submission.meta = self._scrubbed(meta).decode()
+        _rewrite(submission, self._may_hold, self._scrubbed)
         if version := submission.version:
             submission.version = self.scrub_text(version)
+
+    def scrub_bytes(self, submission: Submission) -> None:
+        """Those of a binary body, which are stored in base64."""
+
+        def scrub_string(found: re.Match[bytes]) -> bytes:
+            text = base64.b64decode(found[1]).decode(errors="surrogateescape")
+            if (scrubbed := self.scrub_text(text)) == text:
+                return found[0]
+            return b'"%b"' % base64.b64encode(scrubbed.encode(errors="surrogateescape"))
+
+        _rewrite(submission, _BASE64.search, partial(_BASE64.sub, scrub_string))
 
     def _may_hold(self, text: bytes) -> bool:
         escaped = 0x5C in text and _NEEDLESS_ESCAPE.search(text)
@@ -102,3 +109,14 @@ class Scrubber:
             return REDACTED if self._distinctive or _NAMED_IN_TEXT.search(before) else found[0]
 
         return self._spellings.sub(replacement, text)
+
+
+def _rewrite(
+    submission: Submission, may_change: Callable[[bytes], object], change: Callable[[bytes], bytes]
+) -> None:
+    """Both functions take JSON."""
+    if may_change(data := submission.data):
+        events = [change(e) if may_change(e) else e for e in map(bytes, split_events(data))]
+        submission.data, submission.lengths = b"".join(events), list(map(len, events))
+    if submission.meta and may_change(meta := submission.meta.encode()):
+        submission.meta = change(meta).decode()

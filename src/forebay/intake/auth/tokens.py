@@ -51,6 +51,14 @@ class Tokens:
             if token.requests_per_second
         }
 
+    def scrubbers_for(self, secrets: list[str], authorization: str) -> list[Scrubber]:
+        """For the known secrets in a request's head, and for a Basic header that holds one."""
+        found = [self.scrubbers[secret] for secret in secrets if secret in self.scrubbers]
+        if self.name_of(offered_secrets(authorization, "")):
+            credentials = authorization.split(maxsplit=1)[-1].strip()
+            found.append(self.scrubbers.get(credentials) or Scrubber(credentials))
+        return list(dict.fromkeys(found))
+
     def guard(self, stream: str) -> bool:
         return bool(self._tokens) or self.required or stream in self._signed
 

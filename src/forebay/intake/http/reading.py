@@ -81,6 +81,8 @@ class BodyReader:
                 or core in (submission.version or "")
             ):
                 scrubber.scrub(submission)
+            if protocol.binary and contains(body, core):
+                scrubber.scrub_bytes(submission)
         return submission
 
     def set_aside(self, submission: Submission) -> tuple[Submission, ...]:

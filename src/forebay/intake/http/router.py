@@ -146,7 +146,6 @@ class Router:
         if protocol.prepare:
             protocol.prepare()
         id_fields = [self._stream_ids[stream], self._protocol_ids(stream, protocol.id_field)]
-        shown = dict.fromkeys([*secrets, *headers.get("authorization", "").split()[1:]])
         reader = BodyReader(
             protocol=protocol,
             stream=stream,
@@ -154,7 +153,7 @@ class Router:
             tokens=tokens,
             head_secrets=secrets,
             body_has_token=body_has_token,
-            scrubbers=list(filter(None, map(tokens.scrubbers.get, shown))),
+            scrubbers=tokens.scrubbers_for(secrets, headers.get("authorization", "")),
             id_fields=list(filter(None, id_fields)),
             id_secret=self._id_secrets[stream],
             redactor=self._redactors.get(stream),
