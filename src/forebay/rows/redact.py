@@ -24,10 +24,10 @@ from forebay.rows.members import (
 from forebay.rows.redact_shape import Shape
 
 CLOUDEVENT_ATTRIBUTES = ("specversion", "id", "source", "type")  # those that each one has
+SPECVERSION = b'"specversion"'  # only JSON that has this can hold one
 CLOUDEVENT_DATA = "data."  # where a structured one has what binary mode sends as the body
 
 _META = "meta."
-_SPECVERSION = b'"specversion"'
 _REDACTED_JSON = Raw(msgspec.json.encode(REDACTED))
 _OPEN_BRACE, _OPEN_BRACKET = b"{["
 _CACHED_SHAPES = 256
@@ -132,7 +132,7 @@ class Redactor:
     def redact(self, event: bytes | Raw) -> Raw:
         text = compact(event)
         if (
-            _SPECVERSION in text
+            SPECVERSION in text
             and text[0] == _OPEN_BRACE
             and is_cloudevent(decode_last_values(text))
         ):
@@ -147,7 +147,7 @@ class Redactor:
             array = b"[%b]" % b",".join(some := events[first : first + _MOST_AT_ONCE])
             if 0x20 in array or 0x09 in array or 0x0A in array or 0x0D in array:
                 array = compact(array)
-            if contains(array, _SPECVERSION):
+            if contains(array, SPECVERSION):
                 redacted += map(self.redact, some)
             elif len(array) <= _MOST_BYTES_AT_ONCE and (known := self._shape.redact(array)):
                 redacted += known

@@ -11,7 +11,7 @@ from forebay.intake.events.id_secret import check_id_secret
 
 NIL = "00000000-0000-0000-0000-000000000000"
 PLACEHOLDERS = [0, False, True, "null", "NULL", "undefined", "None", "0", NIL, "[object Object]"]
-PLACEHOLDERS += ["  ", "\t", "0000", "\\N", "NaT", "<NA>"]
+PLACEHOLDERS += ["  ", "\t", "0000", "\\N", "NaT", "<NA>", "0.0", "<none>"]
 
 
 def test_placeholders_drop_no_event_and_repeated_keys_no_value(serve):
@@ -51,6 +51,7 @@ def test_placeholders_drop_no_event_and_repeated_keys_no_value(serve):
         ("a", "user", "user.phone", True),
         ("a", r"log\.uid", "log.uid", True),
         ("segment", None, "messageid", True),
+        ("a", "data.phone", "phone", True),  # in a CloudEvent
         ("a", "user.id", "user.phone", False),
         ("a", "phone_id", "phone", False),
         ("a", None, "messageId", False),
@@ -110,3 +111,19 @@ def test_events_that_differ_only_in_a_redacted_value_are_two(serve):
             collector.post("/events/zero", {"id": 0, "to": address})
         collector.stop()
         assert [len(collector.rows(stream)) for stream in ("events", "zero")] == [2, 2]
+
+
+def test_an_id_that_repeats_a_cloudevents_redacted_value_confirms_no_guess(serve, tmp_path):
+    def ids(secret):
+        config = (
+            f"id_secret = '{secret}'\nstreams.events = {{id_field = 'subject', redact = ['to']}}"
+        )
+        collector = serve("--processes", 1, folder=tmp_path / secret, config=config)
+        event = {"specversion": "1.0", "id": "1", "source": "s", "type": "t"}
+        for subject in "ann@example.com", "ann@example.com", "bob@example.com", "other":
+            to = subject if "@" in subject else "cy@example.com"
+            collector.post("/events", event | {"subject": subject, "data": {"to": to}})
+        collector.stop()
+        return [row["id"] for row in collector.rows()]
+
+    assert [a == b for a, b in zip(ids("one"), ids("two"), strict=True)] == [False, False, True]

@@ -14,13 +14,15 @@ from forebay.config.values import as_list
 from forebay.durable import sync_file, sync_folder
 from forebay.errors import BadSettings, Failure
 from forebay.processes.nameless_files import locked
+from forebay.rows.redact import CLOUDEVENT_DATA
 
 MESSAGE_ID = "messageId"  # the identity of Segment's calls
 
 
 def is_redacted(stream: Stream, path: str) -> bool:
     """Whether any of the value at `path` may be hidden, here or at the end of a route."""
-    return overlaps(stream.hidden, path)
+    in_cloudevents = [CLOUDEVENT_DATA + hidden for hidden in stream.hidden]
+    return overlaps(stream.hidden + in_cloudevents, path)
 
 
 def hiding_secret(settings: Settings, stream: str) -> str | None:

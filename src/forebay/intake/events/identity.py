@@ -11,6 +11,7 @@ from operator import attrgetter
 
 import msgspec
 from msgspec import Raw
+from stringzilla import contains
 from xxhash import xxh3_128_digest
 
 from forebay.config import Settings
@@ -20,7 +21,7 @@ from forebay.intake.events.checks import split_events
 from forebay.intake.events.id_secret import hiding_secret, is_redacted
 from forebay.intake.events.submission import Submission
 from forebay.rows.members import as_bytes, compact, decode_list
-from forebay.rows.redact import REDACTED
+from forebay.rows.redact import REDACTED, SPECVERSION, Redactor
 from forebay.spool.frames import KEY_BYTES, NO_KEY
 
 _OPEN_BRACE, _OPEN_BRACKET, _BACKSLASH = b"{[\\"  # `in` finds a number much sooner than bytes
@@ -44,13 +45,14 @@ _NO_IDS = frozenset(
     | _as_strings("", " ", "null", "(null)", "<null>", "nil", "<nil>", "none", "undefined")
     | _as_strings("\\N", "NaT", "<NA>", "\t", "\n", "\r\n", *(" " * size for size in range(2, 41)))
     | _as_strings("NaN", "Infinity", "-Infinity", "unknown", "n/a", "-", "{}", "[]", "[redacted]")
+    | _as_strings("(none)", "<none>", "<undefined>")
     | _as_strings("[object Object]", "00000000-0000-4000-8000-000000000000", *_uuids("0", "f"))
     | _as_strings(*("0" * size for size in (16, 24, 26, 27)))  # a span, ObjectId, ULID or KSUID
 )
 # What a field holds that was never set, though it may also be a counter's first value.
 _ZERO_VALUES = frozenset(
     {b"0", b"0.0", b"-0", b"-0.0", b"-1", b"false", b"true"}
-    | _as_strings("-1", "false", "true", *("0" * size for size in range(1, 41)))
+    | _as_strings("0.0", "-1", "false", "true", *("0" * size for size in range(1, 41)))
 )
 _DOUBTFUL = _NO_IDS | _ZERO_VALUES
 
@@ -135,10 +137,38 @@ class _ProtocolNames(_ProtocolIds):
     _no_ids = _NO_IDS
 
 
+class _MayEcho(IdFields):
+    """Fields that are not redacted, except where a CloudEvent repeats a redacted value in them."""
+
+    def __init__(self, paths: Sequence[str], secret: str | None, redactor: Redactor) -> None:
+        super().__init__(paths, None, secret)
+        self._redactor = redactor
+
+    def read(self, submission: Submission) -> list[list[bytes]]:
+        columns = super().read(submission)
+        if not contains(submission.data, SPECVERSION):
+            return columns
+        left = b"".join(self._redactor.redact_each(split_events(submission.data)))
+        return [
+            list(map(self._hidden, _normalized(sent), _normalized(read(left))))
+            for sent, read in zip(columns, self._readers, strict=True)
+        ]
+
+    def _hidden(self, sent: bytes, left: bytes) -> bytes:
+        if sent == left or sent in _DOUBTFUL:
+            return sent
+        return msgspec.json.encode(blake2b(sent, key=self._content_key).hexdigest())
+
+
 def stream_ids(settings: Settings, stream: str) -> IdFields | None:
     """By the stream's `id_field`, if it has one."""
     paths = as_list(settings.streams[stream].id_field)
-    return _configured(IdFields, paths, settings, stream) if paths else None
+    if not paths:
+        return None
+    declared = settings.streams[stream]
+    if declared.hidden and not any(is_redacted(declared, path) for path in paths):
+        return _MayEcho(paths, hiding_secret(settings, stream), Redactor(declared.hidden))
+    return _configured(IdFields, paths, settings, stream)
 
 
 def protocol_ids(
