@@ -33,6 +33,7 @@ def test_commands_read_the_lake_that_the_spools_collector_writes(serve, tmp_path
 @pytest.mark.parametrize("folder", [".", "lake/events"])
 def test_a_folder_above_or_below_the_lake_is_an_error(tmp_path, folder):
     write(tmp_path / "lake", table_of([{}]))
+    (tmp_path / "logs/2027").mkdir(parents=True)  # not the stream of that name
     done = forebay("query", COUNT, "--lake", folder, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "") and "there is no lake at" in done.stderr
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from forebay.config import Settings
+from forebay.config.formats import FORMATS
 from forebay.config.sinks import SinkSettings, locate
 from forebay.config.streams import BUILT_IN, EVENTS
 from forebay.errors import BadSettings, Failure
 from forebay.lake.catalog import StreamTable, find_tables
-from forebay.lake.stores.base import OWN_FOLDER, open_store
+from forebay.lake.stores.base import OWN_FOLDER, Store, open_store
 from forebay.spool.owner import recorded_sinks
 
 Warn = Callable[[str], None]
@@ -59,8 +60,15 @@ def check_lake(url: str, streams: Iterable[str]) -> None:
     if not (names := set(streams)):
         return
     is_empty = store.is_local and all(folder.startswith(".") for folder in folders)
-    if not is_empty and folders.isdisjoint({OWN_FOLDER, *BUILT_IN, *names}):
+    candidates = folders & {*BUILT_IN, *names}
+    if not (is_empty or OWN_FOLDER in folders or any(_is_stream(store, f) for f in candidates)):
         raise BadSettings(f"there is no lake at {store.url}: name the folder of its streams")
+
+
+def _is_stream(store: Store, folder: str) -> bool:
+    """Many a bucket has a folder called `logs` or `events` that is not Forebay's."""
+    logs = {format.log for format in FORMATS.values()}
+    return any(name.startswith("date=") or name in logs for name in store.folders(folder))
 
 
 def lost_layouts(tables: list[StreamTable]) -> list[str]:
