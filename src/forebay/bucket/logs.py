@@ -42,13 +42,18 @@ def sizes_from(objects: Objects, log: str, start: int, limit: int | None = None)
     return {_offset(entry): entry.size for entry in entries}
 
 
+def end_from(sizes: dict[int, int], offset: int) -> int:
+    """Of the frames that follow each other from there."""
+    while sizes.get(offset):
+        offset += sizes[offset]
+    return offset
+
+
 def seal(objects: Objects, log: str, start: int) -> int:
     """Returns the log's end. Nothing from `start` on may have been trimmed."""
     end = start
     while True:
-        sizes = sizes_from(objects, log, end)
-        while sizes.get(end):
-            end += sizes[end]
+        end = end_from(sizes := sizes_from(objects, log, end), end)
         if end in sizes or objects.create(object_path(log, end), b""):
             return end
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forebay.config import Settings
 from forebay.errors import Failure
+from forebay.spool.base import Spool
 from forebay.spool.cuts import SegmentState
 from forebay.spool.damage import copy_name, may_be_torn, total_damage
 from forebay.spool.disk import Disk
@@ -24,6 +25,12 @@ class Findings:
     damage: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def add_earlier_damage(self, spool: Spool, folder: str) -> None:
+        if lost := total_damage(spool).lost_events:
+            self.damage.append(f"{folder} records at least {lost} events lost earlier")
+        elif copies := len(spool.damage()):
+            self.notes.append(f"{folder} holds {copies} copies of bytes skipped earlier")
+
 
 def verify_spool(settings: Settings, advance: Callable[[int], object]) -> Findings:
     """Raises what would stop a start. `advance` is told of the bytes that have been read."""
@@ -37,10 +44,7 @@ def verify_spool(settings: Settings, advance: Callable[[int], object]) -> Findin
             with contextlib.suppress(FileNotFoundError):  # delivered since it was listed
                 cut_to = states.get(segment, SegmentState()).cut_to
                 _verify_segment(disk, segment, cut_to, findings, advance)
-        if lost := total_damage(disk).lost_events:
-            findings.damage.append(f"{disk.damaged} records at least {lost} events lost earlier")
-        elif copies := len(disk.damage()):
-            findings.notes.append(f"{disk.damaged} holds {copies} copies of bytes skipped earlier")
+        findings.add_earlier_damage(disk, str(disk.damaged))
     return findings
 
 

@@ -16,7 +16,7 @@ from forebay.intake.sources import prepare_check
 from forebay.sinks import open_sink
 from forebay.sinks.base import Sink
 from forebay.spool.disk import Disk
-from forebay.spool.verify import verify_spool
+from forebay.spool.verify import Findings, verify_spool
 
 _TRY_SECONDS = 30.0
 
@@ -36,12 +36,13 @@ def spool_size(settings: Settings) -> int:
 def check_spool(settings: Settings, advance: Callable[[int], None]) -> list[Finding]:
     """`advance` gets the bytes that each step has read."""
     try:
-        if settings.spool_url:
-            return list(_check_bucket(settings))
-        found = verify_spool(settings, advance)
+        found = (_verify_bucket if settings.spool_url else verify_spool)(settings, advance)
     except Failure as failure:
         return [Finding("FAILED", str(failure), failure.exit_code)]
-    summary = f"spool {settings.spool}: {found.events} sound events in {found.segments} segments"
+    spool, parts = (
+        (settings.spool_url, "logs") if settings.spool_url else (settings.spool, "segments")
+    )
+    summary = f"spool {spool}: {found.events} sound events in {found.segments} {parts}"
     return [
         Finding("FAILED" if found.damage else "ok", summary),
         *(Finding("FAILED", line, 1) for line in found.damage),
@@ -49,19 +50,14 @@ def check_spool(settings: Settings, advance: Callable[[int], None]) -> list[Find
     ]
 
 
-def _check_bucket(settings: Settings) -> Iterator[Finding]:
+def _verify_bucket(settings: Settings, advance: Callable[[int], None]) -> Findings:
     from forebay.bucket.objects import Objects, bucket_errors
     from forebay.bucket.setup import check_conditions
-    from forebay.bucket.states import read_heads
+    from forebay.bucket.verify import verify_bucket
 
     check_conditions(objects := Objects(settings.spool_url))
     with bucket_errors(objects.url):
-        heads = {name: head for name, head in read_heads(objects).items() if not head.is_finished}
-    yield Finding("ok", f"spool {objects.url}: {len(heads)} unfinished ledgers")
-    for name, head in heads.items():
-        if sink := head.lacking_sink(settings):
-            who = f"{name} on {head.host}"
-            yield Finding("note", f"no takeover from {who}: these settings lack its sink {sink}")
+        return verify_bucket(settings, advance)
 
 
 def check_parts(settings: Settings) -> Iterator[Finding]:
