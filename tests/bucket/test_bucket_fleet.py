@@ -211,3 +211,50 @@ def test_a_damaged_state_holds_up_only_its_own_events(bucket, minio):
     client.put_object(**place, Body=restored + b"\n" + body)
     assert bucket.run("drain", "--to", bucket.lake).returncode == 0
     checker.verify(bucket.rows())
+
+
+def test_check_reads_what_waits_in_the_logs(bucket, minio):
+    collector, client = bucket.serve("one", "--takeover-after", "1h"), minio.client()
+    collector.post("/events", {"n": "delivered"})
+    assert bucket.run("complete", "now", name="one").stdout.startswith("yes")
+    for n in range(4):
+        assert collector.post("/events", {"n": n}).status == 200
+    checked = bucket.run("check", "--to", bucket.lake)
+    assert checked.returncode == 0 and "sound events in 1 logs" in checked.stdout, checked.stdout
+    collector.kill()
+    frames = client.list_objects_v2(Bucket=bucket.name, Prefix="spool/log/")["Contents"]
+    place = {"Bucket": bucket.name, "Key": frames[-2]["Key"]}
+    content = client.get_object(**place)["Body"].read()
+    client.put_object(**place, Body=content[:-1] + bytes([content[-1] ^ 1]))
+    checked = bucket.run("check", "--to", bucket.lake)
+    assert checked.returncode == 1 and checked.stdout.count("fail their checksum") == 1
+    assert f"{len(content)} bytes at offset {int(place['Key'][-16:], 16)} " in checked.stdout
+
+
+def test_a_drain_with_no_settings_file_files_events_as_their_collector_would(bucket, tmp_path):
+    config = '[streams.clicks]\ntime_field = "at"\ncolumns = { n = "int64" }\n'
+    collector = bucket.serve("one", config=config)
+    assert collector.post("/events/clicks", {"n": 1, "at": "2020-06-01T10:00:00Z"}).status == 200
+    collector.kill()
+    assert bucket.run("drain", "--to", bucket.lake).returncode == 0
+    assert [row["n"] for row in bucket.rows("clicks")] == [1]
+    assert [day.name for day in tmp_path.glob("copy/lake/clicks/date=*")] == ["date=2020-06-01"]
+
+
+def test_the_lake_alone_leads_complete_to_a_collector_that_is_back(bucket, minio, tmp_path):
+    def complete():
+        arguments = "complete", "now", "--lake", lake
+        return forebay(*arguments, cwd=tmp_path, env=minio.aws | environment).stdout.split()[0]
+
+    environment, config = {}, f'sinks.near.url = "{(lake := tmp_path / "near")}"\n'
+    bucket.serve("one", config=config).stop()
+    assert complete() == "yes"
+    shutil.copytree(lake, kept := tmp_path / "kept")
+    collector = bucket.serve("one", config=config)
+    assert collector.post("/events", {"n": 1}).status == 200
+    collector.kill()
+    shutil.rmtree(lake)
+    kept.rename(lake)  # as if it had refused this run's reports
+    assert complete() == "no"
+    environment = {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    assert complete() == "unknown"

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from support.admin import metrics, status
-from support.collector import forebay
+from support.collector import forebay, read_lake
 from support.minio import aws_environment
 from support.servers import wait_until
 
@@ -120,3 +120,35 @@ def test_a_disk_that_holds_the_only_dead_letters_is_not_retired(serve, postgres,
     assert (run.returncode, "lake/dead_letters holds events" in run.stderr) == (1, True)
     shutil.move(collector.lake / "dead_letters", tmp_path / "kept")
     assert forebay("drain", "--retire", *to, cwd=tmp_path).returncode == 0
+
+
+FILED = """
+streams.clicks = { time_field = "at", columns = { n = "int64" } }
+sinks.all = { url = "all", streams = ["events", "clicks"], format = "ndjson" }
+sinks.some = { url = "some", streams = ["clicks"], where = { n = 2 } }
+"""
+
+
+@pytest.mark.parametrize(("flags", "ending"), [([], ".gz"), (["--format", "parquet"], ".parquet")])
+def test_with_no_settings_file_it_files_events_as_the_collector_would(
+    serve, tmp_path, flags, ending
+):
+    collector = serve(config=FILED)
+    collector.children("delivery")[0].suspend()
+    clicks = [{"n": n, "at": "2020-06-01T10:00:00Z"} for n in (1, 2)]
+    assert collector.post("/events/clicks", clicks).status == 200
+    collector.kill()
+    (tmp_path / "forebay.toml").unlink()
+    run = forebay("drain", "--to", "all=all", "--to", "some=some", *flags, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    [file] = tmp_path.glob("all/clicks/*/*/*")
+    assert (file.parent.parent.name, file.suffix) == ("date=2020-06-01", ending)
+    assert [row["n"] for row in read_lake(tmp_path / "some", "clicks")] == [2]
+
+
+def test_its_settings_file_beats_what_the_collector_had(serve, tmp_path):
+    leave_behind(serve, [{"at": "2020-06-01T10:00:00Z"}], config='streams.events.time_field = "at"')
+    (tmp_path / "forebay.toml").write_text("")
+    assert forebay("drain", cwd=tmp_path).returncode == 0
+    [day] = tmp_path.glob("forebay-data/lake/events/date=*")
+    assert day.name != "date=2020-06-01"

@@ -120,6 +120,7 @@ def sinks(**tables):
     [
         [{"a": ("one", "events", "logs")}, {"a": ("one", "logs"), "b": ("one", "events")}],
         [{"a": ("one", "events")}, {"b": ("one/", "events", "logs")}],
+        [{"a": ("one", "events", "logs")}, {"a": ("one", "logs"), "b": ("link", "events")}],
         [{"a": ("one", "events")}, {"a": ("one", "logs")}, {"a": ("one", "events")}],
         [{"a": ("one", "events")}, {}, {"b": ("one", "events")}],
         [{"a": ("one", "events")}, {"a": ("two", "events"), "b": ("one", "events")}],
@@ -128,9 +129,10 @@ def sinks(**tables):
             {"a": ("two", "logs"), "b": ("one", "events")},
         ],
     ],
-    ids=["moved", "renamed", "dropped and taken again", "back later", "name leaves", "swapped"],
+    ids=["moved", "renamed", "linked", "dropped and taken again", "back", "leaves", "swapped"],
 )
 def test_a_place_gets_each_event_once_while_another_sink_lags(delivery, tmp_path, runs):
+    (tmp_path / "link").symlink_to("one")
     for n, tables in enumerate(runs):
         run = delivery(config=sinks(**tables), sinks={"slow": Picky("events")})
         run.add({"n": n})
@@ -191,6 +193,21 @@ def test_a_backlog_is_given_up_only_on_request_and_its_segments_then_go(delivery
     run = delivery("one", forget_sink=["slow"])
     run.deliver()
     assert not run.disk.names()
+
+
+@pytest.mark.parametrize("later", [{"a": "a"}, {"c": "b"}, {"d": "b", "c": "a"}])
+def test_sinks_that_differ_only_in_their_options_keep_their_own_backlogs(delivery, later):
+    def flags(**schemas):
+        return [f"{name}={DOWN}?options=-csearch_path%3D{s}" for name, s in schemas.items()]
+
+    run = delivery(*flags(a="a", b="b"), sinks={"a": Picky(), "b": Picky("events")})
+    run.add({"n": 1})
+    run.step_until(lambda: run.report("a").delivered_events and run.report("b").last_error)
+    run.close()
+    with pytest.raises(BadSettings, match="1 events for the sink b"):
+        delivery(*flags(**later))
+    delivery(*flags(b="b", a="a"), sinks={"a": Picky(), "b": (sink := Picky())}).deliver()
+    assert sink.events == [{"n": 1}]
 
 
 def test_events_of_a_stream_that_no_sink_takes_any_more_reach_a_lake(delivery):

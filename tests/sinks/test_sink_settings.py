@@ -98,3 +98,11 @@ def test_a_secrets_variable_is_needed_only_to_connect(tmp_path, monkeypatch):
         open_sink("db", settings)
     monkeypatch.setenv("TEST_SECRET", "hush")
     assert settings.sinks["db"].hide_secrets("no hush") == "no ***"
+
+
+@pytest.mark.parametrize("urls", [("lake", "link"), ("s3://bucket/lake", "s3://bucket//lake/")])
+def test_two_spellings_of_a_lake_are_one_place(tmp_path, monkeypatch, urls):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to("lake")
+    with pytest.raises(BadSettings, match="to one place"):
+        load_settings({"to": [f"a={urls[0]}", f"b={urls[1]}"]})

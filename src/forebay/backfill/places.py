@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from forebay.config import Settings
-from forebay.config.sinks import SinkSettings, locate, split_name
+from forebay.config.sinks import SinkSettings, locate, same_place, split_name
 from forebay.config.streams import Stream
 from forebay.errors import BadSettings, Failure
 from forebay.lake.catalog import StreamTable
@@ -57,9 +57,7 @@ class Target(NamedTuple):
         return self.sink.kind in ("lake", "postgres")
 
     def is_at(self, sink: SinkSettings) -> bool:
-        if sink.kind == "lake" and self.lake:
-            return open_store(sink.url).url == self.lake.url
-        return sink.location == self.sink.location
+        return same_place(sink.location, self.sink.location)
 
 
 def find_target(settings: Settings, text: str) -> Target:

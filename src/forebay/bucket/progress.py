@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from forebay.bucket.objects import Objects, bucket_errors
 from forebay.bucket.states import Head, read_heads
-from forebay.config.sinks import SinkSettings
+from forebay.config.sinks import SinkSettings, same_place
 from forebay.lake.progress import Report, read_reports
 from forebay.lake.stores.base import Store
 
@@ -31,7 +31,7 @@ def exact_reports(heads: dict[str, Head], lake: Store) -> list[Report]:
     exact = [report for report in reports if report.collector not in heads]
     for name, head in heads.items():
         own = [report for report in reports if report.collector == name]
-        if not (own or any(sink.location.rstrip("/") == lake.url for sink in head.sinks.values())):
+        if not (own or any(same_place(sink.location, lake.url) for sink in head.sinks.values())):
             continue
         reached = datetime.fromtimestamp(head.saved_at * head.is_finished, UTC)
         own = own or [Report(name, "", head.host, reached, False, now)]

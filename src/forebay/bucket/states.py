@@ -1,16 +1,14 @@
 """`state/LEDGER`: who owns a ledger and what it owes, on one line of JSON, and then its rows."""
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from forebay.bucket.objects import Objects, StoreError, Version, side_by_side
 from forebay.config import Settings
-from forebay.config.sinks import Format, SinkSettings
-from forebay.config.where import Condition, Where
+from forebay.spool.filing import SinkFiling, StreamFiling, with_recorded_streams
 from forebay.spool.handover import has_heir
 from forebay.spool.migrations import VERSION
 
@@ -21,26 +19,10 @@ class DamagedState(StoreError):
     """It, or one of its pages, can't be read."""
 
 
-class Taker(msgspec.Struct):
+class Taker(SinkFiling, kw_only=True):
     """A sink, as a ledger knows it."""
 
-    location: str
-    waiting: dict[str, int]  # the events that it lacks, for each stream that it takes
-    where: tuple[Condition, ...] = ()
-    format: Format | None = None
-    bare: bool = False
-
-    @classmethod
-    def of(cls, sink: SinkSettings, streams: Iterable[str]) -> Self:
-        waiting = dict.fromkeys(streams, 0)
-        return cls(sink.location, waiting, tuple(sink.where or ()), sink.format, sink.bare)
-
-    def applied_to(self, sink: SinkSettings) -> SinkSettings:
-        if self.where != (sink.where or ()):
-            sink = replace(sink, where=Where(self.where) or None, streams=list(self.waiting))
-        if self.location.rstrip("/") == sink.location.rstrip("/"):
-            sink = replace(sink, format=self.format, bare=self.bare)
-        return sink
+    waiting: dict[str, int] = {}  # the events that it lacks, for each stream that it takes
 
 
 class Head(msgspec.Struct, kw_only=True):
@@ -56,24 +38,30 @@ class Head(msgspec.Struct, kw_only=True):
     saved_at: float = 0.0
     logs: int = 0
     sinks: dict[str, Taker] = {}
+    streams: dict[str, StreamFiling] = {}
 
     @property
     def backlog_events(self) -> int:
         return max((sum(sink.waiting.values()) for sink in self.sinks.values()), default=0)
 
-    def as_recorded(self, sinks: dict[str, SinkSettings]) -> dict[str, SinkSettings]:
-        """Which events a sink gets, and in what format, must not depend on who takes over."""
-        return sinks | {n: own.applied_to(sinks[n]) for n, own in self.sinks.items() if n in sinks}
+    def as_recorded(self, settings: Settings) -> Settings:
+        """Which events a sink gets, and how they are filed, must not depend on who takes over."""
+        streams = with_recorded_streams(settings, self.streams)
+        sinks = {
+            name: self.sinks[name].applied_to(sink) if name in self.sinks else sink
+            for name, sink in settings.sinks.items()
+        }
+        return replace(settings, streams=streams, sinks=sinks)
 
     def lacking_sink(self, settings: Settings, by_operator: bool = False) -> str | None:
         """One that these settings can't deliver to. Only an operator may redirect or forget one."""
         for name, sink in () if self.is_finished else self.sinks.items():
             if by_operator and name in settings.forget_sink:
                 continue
-            before = SinkSettings(url=sink.location)
-            # A log may hold events of any stream past its last cut.
-            if not all(has_heir(name * by_operator, before, s, settings) for s in sink.waiting):
-                return f"{name} ({sink.location})"
+            for stream in sink.waiting:  # a log may hold events of any past its last cut
+                before = {n: s.location for n, s in self.sinks.items() if stream in s.waiting}
+                if not has_heir(name, before, stream, settings, by_name=by_operator):
+                    return f"{name} ({sink.location})"
         return None
 
 

@@ -2,14 +2,19 @@ import sys
 import time
 from datetime import datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from forebay.cli._lake import flush, lake_option, parse_time, warn
 from forebay.cli._settings import with_settings
 from forebay.config import Settings
-from forebay.errors import BadSettings
+from forebay.errors import BadSettings, Failure
 from forebay.terminal import printable
+
+if TYPE_CHECKING:
+    from forebay.lake.progress import Verdict
+    from forebay.lake.stores.base import Store
 
 
 @click.command("complete")
@@ -53,7 +58,24 @@ def command(
 
         read = partial(exact_reports, fleet_heads(settings.spool_url))
         answer, reasons = judge_lakes(stores, before, None, read)
-    else:
+    elif collectors:
         answer, reasons = judge_lakes(stores, before, collectors)
+    else:
+        answer, reasons = _judge_with_spools(stores, before)
     click.echo("\n  ".join([answer, *map(printable, reasons)]))
     sys.exit(answer != "yes")
+
+
+def _judge_with_spools(stores: list["Store"], before: datetime) -> "Verdict":
+    """A collector on a bucket retires at each stop, so only its spool knows if it is back."""
+    from forebay.lake.progress import Verdict, judge_lakes, read_reports
+
+    if not (spools := {report.spool for store in stores for report in read_reports(store)} - {""}):
+        return judge_lakes(stores, before, None)
+    from forebay.bucket.progress import exact_reports, fleet_heads
+
+    try:
+        heads = {name: head for url in spools for name, head in fleet_heads(url).items()}
+    except Failure as failure:
+        return Verdict("unknown", [str(failure), "without the right to read it, give --collectors"])
+    return judge_lakes(stores, before, None, partial(exact_reports, heads))

@@ -37,7 +37,9 @@ from forebay.errors import BadSettings
 DEFAULT_FILE = "forebay.toml"
 
 _PATH_KEYS = ("spool", "cache", "log_file", "tls_cert", "tls_key", "geoip")
-_DERIVED_KEYS = {"folder", "spool_url", "spool_owner", "default_sinks", "files", "certificate"}
+_DERIVED_KEYS = {
+    *("folder", "spool_url", "spool_owner", "given", "default_sinks", "files", "certificate")
+}
 
 T = TypeVar("T")
 
@@ -75,6 +77,7 @@ def load_settings(
         tokens=tokens,
         webhooks=webhooks,
         sinks=sinks,
+        given=[*given, "config"] if file else [*given],
         default_sinks=[name for name in sinks if name not in asked_for],
         sources=resolve_sources(settings.sources, settings.from_, streams, sinks),
     )

@@ -153,6 +153,7 @@ class Settings(FrozenSection, frozen=True):
     folder: str = "."  # the settings file's, where its relative paths start
     spool_url: str = ""  # of a spool in a bucket. `spool` is then its folder in `cache`.
     spool_owner: str = ""  # random for each run on such a spool
+    given: list[str] = []  # the keys that flags or variables set, and `config` if there is a file
     default_sinks: list[str] = []  # those that nobody asked for
     # Read by the supervisor, so that its children agree whatever becomes of the files.
     files: dict[str, bytes] = {}  # schemas and the transforms' modules, by path

@@ -1,5 +1,6 @@
 """The `[sinks.NAME]` tables and `--to`."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -52,6 +53,15 @@ def locate(url: str, folder: str) -> str:
     if scheme_of(url):
         return url
     return os.path.abspath(os.path.join(folder, os.path.expanduser(url)))
+
+
+def same_place(one: str, other: str) -> bool:
+    """However each is spelled: with more slashes, or through a symbolic link."""
+    if one == other or scheme_of(one) != scheme_of(other):
+        return one == other
+    if not scheme_of(one):
+        return os.path.realpath(one) == os.path.realpath(other)
+    return [*filter(None, one.split("/"))][1:] == [*filter(None, other.split("/"))][1:]
 
 
 class SinkSettings(FrozenSection, frozen=True):
@@ -169,7 +179,6 @@ def complete_sinks(
         if UNCLAIMED in sinks and lost:
             raise BadSettings(f"no sink takes the stream {lost[0]} whole")
         sinks[UNCLAIMED] = replace(rest, streams=[*(rest.streams or ()), *unclaimed])
-    taken: dict[tuple[str, str], str] = {}
     for name, sink in sinks.items():
         check_name("sink", name)
         # Commands that read the file must agree with a collector that also has --format.
@@ -192,8 +201,9 @@ def complete_sinks(
             )
         if unknown := set(sink.streams or ()) - streams:
             raise BadSettings(f"sink {name}: there is no stream {min(unknown)!r}")
-        for stream in filter(sink.takes, sorted(streams)):
-            if (other := taken.setdefault((sink.url.rstrip("/"), stream), name)) != name:
-                raise BadSettings(
-                    f"sinks {other} and {name} would both write {stream} to one place"
-                )
+    for (name, sink), (other_name, other) in itertools.combinations(sinks.items(), 2):
+        shared = [stream for stream in streams if sink.takes(stream) and other.takes(stream)]
+        if shared and same_place(sink.url, other.url):
+            raise BadSettings(
+                f"sinks {name} and {other_name} would both write {min(shared)} to one place"
+            )

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from forebay.config import Settings
+from forebay.config.sinks import same_place
 from forebay.config.streams import DEAD_LETTERS
 from forebay.delivery.feeder import Feeder
 from forebay.errors import one_line
@@ -42,8 +43,7 @@ def _sinks_behind(lake: str, settings: Settings) -> list[str]:
     asked_for = (sink for name, sink in sinks.items() if name not in settings.default_sinks)
     if not any(sink.kind == "lake" and sink.streams != [DEAD_LETTERS] for sink in asked_for):
         return list(sinks)
-    places = {name: sink.location.rstrip("/") for name, sink in sinks.items()}
-    return [name for name in sinks if places[name] == places[lake]]
+    return [name for name, sink in sinks.items() if same_place(sink.location, sinks[lake].location)]
 
 
 class ProgressReports:
@@ -104,7 +104,10 @@ class ProgressReports:
         outlet, name = lake.feeder.outlet, lake.feeder.name
         retired = stopped and identity.retired
         lowered = self._promised if self._promised > before + _MAX_HELD_MICROSECONDS else 0
-        progress = Progress(identity.id, name, before, stopped, retired, identity.reports, lowered)
+        progress = Progress(
+            *(identity.id, name, before, stopped, retired),
+            *(identity.reports, lowered, self._settings.spool_url),
+        )
         future = outlet.side_pool.submit(outlet.sink.note_progress, progress)
         future.add_done_callback(lambda _: self._wake())
         lake.sending, lake.standing = (future, before), max(lake.standing, before)

@@ -33,6 +33,7 @@ class Progress(NamedTuple):
     retired: bool  # it will never take another event under this id
     number: int  # grows with each of the collector's reports
     lowered_from: int = 0  # a far later time, which a wrong clock had it promise
+    spool: str = ""  # the URL of one in a bucket, which knows all of its collectors
 
 
 class Report(msgspec.Struct):
@@ -47,6 +48,7 @@ class Report(msgspec.Struct):
     retired: bool = False
     number: int = 0  # version 1 has none, and its reports each speak for one sink
     misses_erasures: bool = False  # it has no right to read the lake's record of them
+    spool: str = ""
 
 
 class Verdict(NamedTuple):
@@ -55,11 +57,11 @@ class Verdict(NamedTuple):
 
 
 def publish_progress(store: Store, progress: Progress, misses_erasures: bool = False) -> None:
-    collector, sink, delivered_before, stopped, retired, number, lowered_from = progress
+    collector, sink, delivered_before, stopped, retired, number, lowered_from, spool = progress
     before = _EPOCH + timedelta(microseconds=delivered_before)
     now = datetime.fromtimestamp(time.time(), UTC)
     report = Report(collector, sink, socket.gethostname(), before, stopped, now, retired, number)
-    report.misses_erasures = misses_erasures
+    report.misses_erasures, report.spool = misses_erasures, spool
     # A put of that later time may have timed out, and yet land. It must not replace this report.
     name = f"{collector}-{sink}" + (f".below-{lowered_from}" if lowered_from else "")
     store.put(f"{_FOLDER}/{name}.json", io.BytesIO(msgspec.json.encode(report) + b"\n"))

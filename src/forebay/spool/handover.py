@@ -8,13 +8,17 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
+import msgspec
+
 from forebay.config import Settings
-from forebay.config.sinks import UNCLAIMED, SinkSettings, is_fallback_lake
+from forebay.config.sinks import UNCLAIMED, is_fallback_lake, same_place
 from forebay.config.streams import DEAD_LETTERS
 from forebay.errors import BadSettings
 from forebay.spool.cursors import Cursor, takers
+from forebay.spool.filing import Filing
 from forebay.spool.ledger import Ledger
 
 
@@ -37,28 +41,49 @@ def find_stranded(settings: Settings, ledger: Ledger, uncut: Counter[str]) -> li
     """`uncut` counts, by stream, the events that the ledger doesn't know yet."""
     found = []
     before = ledger.cursors.sinks()
+    places: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by stream and sink
+    for stream in uncut:
+        places[stream] = {name: before[name].location for name in takers(stream, before)}
+    for cursor in ledger.cursors.all():
+        if cursor.sink:
+            places[cursor.stream][cursor.sink] = cursor.location
     for name, sink in before.items():
         waiting = Counter({s: n for s, n in uncut.items() if name in takers(s, before)})
         waiting.update({s: tally.events for s, tally in ledger.cursors.backlog(name).items()})
-        events = {s: n for s, n in waiting.items() if not has_heir(name, sink, s, settings)}
+        events = {s: n for s, n in waiting.items() if not has_heir(name, places[s], s, settings)}
         if events and name not in settings.forget_sink:
             found.append(Stranded(name, sink.location, events))
     return found
 
 
-def has_heir(name: str, sink: SinkSettings, stream: str, settings: Settings) -> bool:
-    """With an empty name, only a sink at the same place counts."""
+def has_heir(
+    name: str, before: Mapping[str, str], stream: str, settings: Settings, by_name: bool = True
+) -> bool:
+    """`before` has the locations of the sinks that took the stream, by their names."""
+    places = {heir: settings.sinks[heir].location for heir in takers(stream, settings.sinks)}
+    if (heir := _heirs(before, places).get(name, name)) not in places:
+        return False
     # A sink that nobody asked for must not get the backlog of one that somebody did.
-    was_fallback = name in (DEAD_LETTERS, UNCLAIMED) and is_fallback_lake(sink.location)
-    may_move = was_fallback or name not in settings.default_sinks
-    return any(
-        _same_place(settings.sinks[heir].location, sink.location) or (heir == name and may_move)
-        for heir in takers(stream, settings.sinks)
-    )
+    was_fallback = name in (DEAD_LETTERS, UNCLAIMED) and is_fallback_lake(before[name])
+    may_move = by_name and (was_fallback or name not in settings.default_sinks)
+    return may_move or same_place(places[heir], before[name])
 
 
-def _same_place(one: str, other: str) -> bool:
-    return one.rstrip("/") == other.rstrip("/")
+def _heirs(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """Each sink's new name. Sinks at one location may differ in their options, such as in a
+    database's schema, and then only their names tell which is which."""
+
+    def is_alone(name: str) -> bool:
+        return sum(same_place(location, before[name]) for location in before.values()) == 1
+
+    heirs: dict[str, str] = {}
+    for by_name, by_place in (True, True), (False, True), (True, False):
+        for (heir, place), (name, location) in product(after.items(), before.items()):
+            is_free = name not in heirs and heir not in heirs.values()
+            fits = heir == name if by_name else is_alone(name)
+            if is_free and fits and (not by_place or same_place(location, place)):
+                heirs[name] = heir
+    return heirs
 
 
 def hand_over(settings: Settings, ledger: Ledger) -> None:
@@ -70,6 +95,9 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
         for cursor in ledger.cursors.all():
             before[cursor.stream].append(cursor)
         uncounted = []
+        db.execute(
+            "UPDATE spool SET filing = ?", [msgspec.json.encode(Filing.of(settings)).decode()]
+        )
         db.execute("DELETE FROM sinks")
         db.executemany(
             "INSERT INTO sinks VALUES (?, ?, ?)",
@@ -101,14 +129,15 @@ def _hand_over_stream(
     """Returns the ids of the cursors whose waiting events are not yet counted."""
     cursors, uncounted = ledger.cursors, []
     active = [cursor for cursor in before if cursor.sink]
-    inherited = _inherit(active, places)
-    staying = [c for name, c in inherited.items() if _same_place(c.location, places[name])]
+    heirs = _heirs({str(cursor.sink): cursor.location for cursor in active}, places)
+    inherited = {heirs[cursor.sink]: cursor for cursor in active if cursor.sink in heirs}
+    staying = [c for name, c in inherited.items() if same_place(c.location, places[name])]
     for cursor in active:
         if cursor not in staying:
             cursors.go_on_from(cursors.insert(None, cursor.location, stream, 0), cursor)
     for name, location in places.items():
         # What went to this place in an earlier run must not go there again under other names.
-        earlier = [c for c in before if not c.sink and _same_place(c.location, location)]
+        earlier = [c for c in before if not c.sink and same_place(c.location, location)]
         left = max(earlier, key=lambda c: (c.planned, c.id), default=None)
         if heir := inherited.get(name):
             cursors.move(heir, name, location)
@@ -129,20 +158,6 @@ def _follows(ledger: Ledger, cursor: Cursor, left: Cursor) -> bool:
     """Whether it would write what the other has planned only by the other's own plans."""
     plans = partial(ledger.cursors.plans_of, through_cut=left.planned)
     return cursor.planned >= left.planned and plans(cursor) <= plans(left)
-
-
-def _inherit(cursors: list[Cursor], places: Mapping[str, str]) -> dict[str, Cursor]:
-    """By the name of its new sink. Two sinks may share a place, and differ in their options."""
-    inherited: dict[str, Cursor] = {}
-    for by_name, by_place in (True, True), (False, True), (True, False):
-        for name, location in places.items():
-            for cursor in cursors:
-                fits = (not by_name or cursor.sink == name) and (
-                    not by_place or _same_place(cursor.location, location)
-                )
-                if fits and name not in inherited and cursor not in inherited.values():
-                    inherited[name] = cursor
-    return inherited
 
 
 def _count_waiting(ledger: Ledger, ids: list[int]) -> None:

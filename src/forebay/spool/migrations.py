@@ -172,12 +172,17 @@ def _keep_imports_apart(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE import_keys (block INTEGER PRIMARY KEY, keys BLOB NOT NULL)")
 
 
+def _record_filing(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE spool ADD filing TEXT NOT NULL DEFAULT '{}'")
+
+
 STEPS: list[Callable[[sqlite3.Connection], None]] = [
     _create,
     _describe_cuts,
     _give_streams_cursors,
     _keep_promises,
     _keep_imports_apart,
+    _record_filing,
 ]
 VERSION = len(STEPS)
 

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from forebay.config import Settings
 from forebay.config.sinks import SinkSettings
 from forebay.durable import make_folder, sync_folder
@@ -17,6 +19,7 @@ from forebay.spool.cursors import takers
 from forebay.spool.cuts import SegmentState
 from forebay.spool.damage import total_damage
 from forebay.spool.disk import Disk
+from forebay.spool.filing import Filing
 from forebay.spool.handover import find_stranded, hand_over
 from forebay.spool.ledger import FILE_NAME, Ledger
 from forebay.spool.reader import read_pieces
@@ -93,12 +96,26 @@ def check_backlogs(settings: Settings, ledger: Ledger, disk: Disk) -> None:
 
 def recorded_sinks(spool: str) -> dict[str, SinkSettings]:
     """Those of the spool's last collector, without credentials or format. Changes nothing."""
+    with _inspected(spool) as ledger:
+        return ledger.cursors.sinks() if ledger else {}
+
+
+def recorded_filing(spool: str) -> Filing:
+    """That of the spool's last collector. Changes nothing."""
+    with _inspected(spool) as ledger:
+        text = ledger.db.value("SELECT filing FROM spool") if ledger else "{}"
+    return msgspec.json.decode(text, type=Filing)
+
+
+@contextlib.contextmanager
+def _inspected(spool: str) -> Iterator[Ledger | None]:
     path = Path(spool, FILE_NAME)
     with spool_errors(spool):
-        if not (os.access(path, os.R_OK) and path.stat().st_size):
-            return {}
-        with contextlib.closing(Ledger.inspect(spool)) as ledger:
-            return ledger.cursors.sinks()
+        if os.access(path, os.R_OK) and path.stat().st_size:
+            with contextlib.closing(Ledger.inspect(spool)) as ledger:
+                yield ledger
+        else:
+            yield None
 
 
 def lost_events(spool: str) -> int:

@@ -9,6 +9,7 @@ from forebay import closer
 from forebay.config import Settings
 from forebay.errors import BadSettings, Failure
 from forebay.reports import DeliveryReport
+from forebay.spool.owner import recorded_filing
 from forebay.supervisor.advance import while_it_advances
 from forebay.supervisor.run import Supervisor, started
 
@@ -34,6 +35,7 @@ class Drain(Supervisor):
         # Any other folder would pass for a spool that is fully delivered.
         if not Path(spool := self.settings.spool, "segments").exists():
             raise BadSettings(f"there is no spool at {spool}: name it with --spool")
+        self.settings = recorded_filing(spool).fill_in(self.settings)
         self._run(deliver)
 
     async def _wait_while_it_advances(self, delivering: asyncio.Future[None]) -> None:

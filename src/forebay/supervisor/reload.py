@@ -175,6 +175,6 @@ def _needing_restart(old: Settings, new: Settings) -> list[str]:
 
 def _changed(old: Settings, new: Settings) -> list[str]:
     # These are folded into the tables.
-    hidden = ("token", "stream", "to", "from_", "default_sinks")
+    hidden = ("token", "stream", "to", "from_", "given", "default_sinks")
     keys = [f.name for f in fields(Settings) if getattr(old, f.name) != getattr(new, f.name)]
     return ["schemas or transforms" if k == "files" else k for k in keys if k not in hidden]

@@ -60,8 +60,7 @@ class Takeovers:
         settings, owner = self._settings(), secrets.token_hex(8)
         folder = self._folder(ledger)
         head = self.fleet.ledgers[ledger].head
-        sinks = head.as_recorded(settings.sinks)
-        own = replace(settings, spool=str(folder), spool_owner=owner, sinks=sinks)
+        own = replace(head.as_recorded(settings), spool=str(folder), spool_owner=owner)
         process = Process("forebay.delivery", "takeover", own, "", (ledger, head.revision))
         try:
             await process.ready()
