@@ -180,6 +180,8 @@ def test_the_rows_beside_a_bad_one_are_as_copy_would_store_them(postgres, delive
         (trigger("RAISE program_limit_exceeded USING MESSAGE = NEW.data"), "ProgramLimitExceeded"),
         (trigger("EXECUTE 'SELECT FROM ' || quote_ident(NEW.data::text)"), "UndefinedTable"),
         (trigger("PERFORM 'gone'::regclass"), "UndefinedTable"),
+        (trigger("PERFORM nextval('gone'::text)"), "UndefinedTable"),
+        (trigger("REFRESH MATERIALIZED VIEW gone"), "UndefinedTable"),
         (trigger("PERFORM NEW.gone"), "UndefinedColumn"),
         (trigger("PERFORM current_setting(NEW.data::text)"), "UndefinedObject"),
         (trigger("ASSERT NEW.n > 1; PERFORM gone()"), "UndefinedFunction"),

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple, Self
 
 import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from forebay.errors import Failure, Reason, one_line
 
@@ -12,9 +14,9 @@ from forebay.errors import Failure, Reason, one_line
 NOT_ABOUT_A_ROW = "^(0[^A]|2[4-6BD]|3[4BD]|40|5[3578]|72|F0|HV|2200H)"
 # Mostly of a statement, a right or the server, but a value's parser or a RAISE may use them too.
 _DOUBTFUL = ("0A", "28", "3F", "42", "XX")
-_READS_VALUES = re.compile(
-    r"ltree|ltxt|hstore|cube|seg|ts|json|xml|timestamp|date|regproc|namespace|varlena|lwgeom"
-)
+_READS_VALUES = re.compile(r"ltree|ltxt|hstore|cube|seg|ts|json|xml|timestamp|date|lwgeom")
+_LOOKS_UP_NAMES = re.compile(r"regproc|namespace")  # a row's, or one in a trigger's own SQL
+_QUOTED = re.compile(r'["»«] ?(.+?) ?["«»]')  # in any language of the server
 _RAISE = "exec_stmt_raise"
 
 _CHECK_VIOLATION, _LIMIT_EXCEEDED, _LOCK_TIMEOUT = "23514", "54000", "55P03"
@@ -54,18 +56,18 @@ class Fault(NamedTuple):
     is_over_a_value: bool = False
 
     @classmethod
-    def of(cls, error: psycopg.Error) -> Self:
+    def of(cls, error: psycopg.Error, rows: pa.Table | None = None) -> Self:
         diag = error.diag
         fields = diag.message_primary, diag.table_name, diag.constraint_name, diag.source_file
-        sqlstate = error.sqlstate or "08000"
-        # With no context it came before the first row. A position is that of a literal in SQL.
-        is_over_a_value = diag.source_function == _RAISE or bool(
-            _READS_VALUES.match(diag.source_file or "")
-            and diag.context
-            and not diag.internal_position
-            and sqlstate != _NO_PRIVILEGE
-        )
         message, table, constraint, source_file = (field or "" for field in fields)
+        is_over_a_value = diag.source_function == _RAISE
+        # With no context it came before the first row. A position is that of a literal in SQL.
+        if diag.context and not diag.internal_position:
+            is_over_a_value |= bool(_READS_VALUES.match(source_file))
+            if rows and _LOOKS_UP_NAMES.match(source_file) and (name := _QUOTED.search(message)):
+                holders = pc.match_substring(rows["data"], f'"{name[1]}"', ignore_case=True)
+                is_over_a_value = pc.any(holders).as_py()
+        sqlstate = error.sqlstate or "08000"
         return cls(sqlstate, message, table, constraint, source_file, is_over_a_value)
 
     @property

@@ -134,7 +134,7 @@ class Inserter:
         try:
             self._copy(rows)
         except psycopg.Error as error:
-            if not Fault.of(error).is_about_a_row:
+            if not Fault.of(error, rows).is_about_a_row:
                 raise
             return error
         return None
