@@ -15,7 +15,7 @@ from support.lakes import table_of, write
 
 
 def test_it_reads_the_streams_files_and_no_other(lake, tmp_path):
-    formats = [name for name, kind in FORMATS.items() if not kind.table]
+    formats = [name for name, kind in FORMATS.items() if not kind.log]
     for name in formats:
         write(lake.url, table_of([{"format": name}]), format=name)
     store = open_store(lake.url)
