@@ -53,6 +53,7 @@ def test_placeholders_drop_no_event_and_repeated_keys_no_value(serve):
         ("segment", None, "messageid", True),
         ("a", "data.phone", "phone", True),  # in a CloudEvent
         ("a", "user.id", "user.phone", False),
+        ("a", "data", "phone", False),
         ("a", "phone_id", "phone", False),
         ("a", None, "messageId", False),
     ],

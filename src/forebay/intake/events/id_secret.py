@@ -9,7 +9,7 @@ import secrets
 from pathlib import Path
 
 from forebay.config import Settings
-from forebay.config.streams import SEGMENT, Stream, overlaps
+from forebay.config.streams import SEGMENT, Stream, covers, overlaps
 from forebay.config.values import as_list
 from forebay.durable import sync_file, sync_folder
 from forebay.errors import BadSettings, Failure
@@ -22,7 +22,7 @@ MESSAGE_ID = "messageId"  # the identity of Segment's calls
 def is_redacted(stream: Stream, path: str) -> bool:
     """Whether any of the value at `path` may be hidden, here or at the end of a route."""
     in_cloudevents = [CLOUDEVENT_DATA + hidden for hidden in stream.hidden]
-    return overlaps(stream.hidden + in_cloudevents, path)
+    return overlaps(stream.hidden, path) or covers(in_cloudevents, path)
 
 
 def hiding_secret(settings: Settings, stream: str) -> str | None:
