@@ -233,10 +233,12 @@ def test_check_reads_what_waits_in_the_logs(bucket, minio):
 
 def test_a_drain_with_no_settings_file_files_events_as_their_collector_would(bucket, tmp_path):
     config = '[streams.clicks]\ntime_field = "at"\ncolumns = { n = "int64" }\n'
+    config += '[sinks.some]\nurl = "../some"\nstreams = ["events"]\n'
     collector = bucket.serve("one", config=config)
     assert collector.post("/events/clicks", {"n": 1, "at": "2020-06-01T10:00:00Z"}).status == 200
     collector.kill()
-    assert bucket.run("drain", "--to", bucket.lake).returncode == 0
+    assert bucket.run("drain", "--to", bucket.lake, "--to", "some=../some").returncode == 0
+    assert not read_lake(tmp_path / "some", "clicks")
     assert [row["n"] for row in bucket.rows("clicks")] == [1]
     assert [day.name for day in tmp_path.glob("copy/lake/clicks/date=*")] == ["date=2020-06-01"]
 
@@ -258,3 +260,7 @@ def test_the_lake_alone_leads_complete_to_a_collector_that_is_back(bucket, minio
     assert complete() == "no"
     environment = {"AWS_SECRET_ACCESS_KEY": "wrong"}
     assert complete() == "unknown"
+    environment = {}
+    for report in lake.glob("_forebay/progress/*"):  # as if that bucket were deleted since
+        report.write_text(report.read_text().replace(bucket.name, "no-such-bucket"))
+    assert complete() == "yes"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from deltalake import DeltaTable
 
 from support.admin import metrics, status
 from support.collector import forebay, read_lake
@@ -139,6 +140,9 @@ def test_with_no_settings_file_it_files_events_as_the_collector_would(
     assert collector.post("/events/clicks", clicks).status == 200
     collector.kill()
     (tmp_path / "forebay.toml").unlink()
+    (tmp_path / "file").touch()
+    mistyped = "--to", "all=file/all", "--to", "some=file/some", "--shutdown-timeout", "1s"
+    assert forebay("drain", *mistyped, *flags, cwd=tmp_path).returncode == 1
     run = forebay("drain", "--to", "all=all", "--to", "some=some", *flags, cwd=tmp_path)
     assert run.returncode == 0, run.stderr
     [file] = tmp_path.glob("all/clicks/*/*/*")
@@ -152,3 +156,31 @@ def test_its_settings_file_beats_what_the_collector_had(serve, tmp_path):
     assert forebay("drain", cwd=tmp_path).returncode == 0
     [day] = tmp_path.glob("forebay-data/lake/events/date=*")
     assert day.name != "date=2020-06-01"
+
+
+def test_a_lakes_url_stands_for_all_of_its_sinks(serve, tmp_path):
+    config = """
+    sinks.main = { url = "both", streams = ["events", "dead_letters"], format = "delta" }
+    sinks.other = { url = "both", streams = ["clicks"] }
+    streams.clicks = {}
+    """
+    collector = serve(config=config)
+    collector.children("delivery")[0].suspend()
+    assert (
+        collector.post("/events", {}).status == collector.post("/events/clicks", {}).status == 200
+    )
+    collector.kill()
+    (tmp_path / "forebay.toml").unlink()
+    run = forebay("drain", "--to", "both", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert DeltaTable(tmp_path / "both/events").to_pyarrow_table().num_rows == 1
+    assert len(read_lake(tmp_path / "both", "clicks")) == 1
+
+
+def test_it_makes_no_table_outside_the_collectors_catalog(serve, tmp_path):
+    config = f'sinks.lake = {{ url = "lake", options.uri = "sqlite:///{tmp_path}/catalog.db" }}'
+    leave_behind(serve, [{}], config=config)
+    (tmp_path / "forebay.toml").rename(tmp_path / "kept.toml")
+    run = forebay("drain", "--to", "lake", "--shutdown-timeout", "3s", cwd=tmp_path)
+    assert run.returncode == 1 and not (tmp_path / "lake/events/metadata").exists()
+    assert forebay("drain", "--config", "kept.toml", cwd=tmp_path).returncode == 0

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from forebay.cli.serve import command as serve
-from forebay.config.load import _DERIVED_KEYS, load_settings
+from forebay.config.load import _DERIVED_KEYS, _DERIVED_SINK_KEYS, load_settings
 from forebay.config.settings import Settings
 from forebay.config.sinks import SinkSettings
 from forebay.config.sources import SourceSettings
@@ -20,7 +20,7 @@ from support.programs import ROOT
 EXAMPLE = (ROOT / "examples/forebay.toml").read_text()
 WITH_COMMENTED_KEYS = re.sub(r"^# (?=\w+ = )", "", EXAMPLE, flags=re.MULTILINE)
 PAGE = (ROOT / "docs/settings.md").read_text()
-NOT_KEYS = {*_DERIVED_KEYS, "file_secrets", "redact_later", "stands_in"}
+NOT_KEYS = {*_DERIVED_KEYS, *_DERIVED_SINK_KEYS, "file_secrets", "redact_later"}
 
 
 @pytest.mark.parametrize("text", [EXAMPLE, WITH_COMMENTED_KEYS], ids=["as it is", "uncommented"])

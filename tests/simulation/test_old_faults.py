@@ -69,7 +69,7 @@ def files_are_numbered_by_a_counter(patch):
 
 
 def a_cursor_belongs_to_a_name_and_not_a_place(patch):
-    patch(handover, "_same_place", lambda *_: False)
+    patch(handover, "same_place", lambda *_: False)
 
 
 def a_stuck_stream_holds_up_its_sink(patch):

@@ -28,7 +28,7 @@ from forebay.config import Settings
 from forebay.errors import Failure
 from forebay.spool.base import Disowned
 from forebay.spool.database import Database
-from forebay.spool.filing import stream_filings
+from forebay.spool.filing import Filing
 from forebay.spool.ledger import Ledger
 from forebay.spool.migrations import VERSION
 
@@ -67,7 +67,7 @@ class Mount(Ledger):
             is_finished=False,
         )
         if state.head.is_finished:
-            self._head.sinks, self._head.streams = _first_takers(settings), stream_filings(settings)
+            self._head.sinks, self._head.filing = _first_takers(settings), Filing.of(settings)
         self._failure: tuple[float, StoreError] | None = None
         self._saved_changes = -1
         self._write(state.body)
@@ -102,12 +102,9 @@ class Mount(Ledger):
             raise StoreError(str(self._failure[1]), self._failure[1].reason)
         try:
             body = self.snapshots.take()
-            self._head = replace(
-                self._head,
-                logs=len(self.cuts.segments()),
-                sinks=self._takers(),
-                streams=stream_filings(self.settings),
-            )
+            self._head = replace(self._head, logs=len(self.cuts.segments()), sinks=self._takers())
+            if not self._head.is_taken:
+                self._head.filing = Filing.of(self.settings)
             self._write(body)
         except StoreError as error:
             self._failure = time.monotonic() + _REST_SECONDS, error
@@ -115,7 +112,7 @@ class Mount(Ledger):
         self._saved_changes = self.db.changes()
 
     def _takers(self) -> dict[str, Taker]:
-        takers = {name: Taker.of(sink) for name, sink in self.settings.sinks.items()}
+        takers = {name: Taker(sink.location, {}) for name, sink in self.settings.sinks.items()}
         for cursor in self.cursors.all():
             if cursor.sink:
                 takers[cursor.sink].waiting[cursor.stream] = 0
@@ -142,9 +139,7 @@ class Mount(Ledger):
 def _first_takers(settings: Settings) -> dict[str, Taker]:
     """Writers may begin as soon as a head names their owner, so it must name their sinks too."""
     return {
-        name: replace(
-            Taker.of(sink), waiting=dict.fromkeys(filter(sink.takes, settings.streams), 0)
-        )
+        name: Taker(sink.location, dict.fromkeys(filter(sink.takes, settings.streams), 0))
         for name, sink in settings.sinks.items()
     }
 
@@ -173,7 +168,7 @@ def mount_own(objects: Objects, settings: Settings, former_owner: str) -> tuple[
         owner=settings.spool_owner,
         takeover_after=float(settings.takeover_after),
         sinks=_first_takers(settings),
-        streams=stream_filings(settings),
+        filing=Filing.of(settings),
     )
     objects.create(state_path(name := secrets.token_hex(8)), encode_state(head, b""))
     return Mount(objects, settings, read_state(objects, name)), False

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from forebay.bucket.objects import Objects, StoreError, Version, side_by_side
 from forebay.config import Settings
-from forebay.spool.filing import SinkFiling, StreamFiling, with_recorded_streams
+from forebay.spool.filing import Filing
 from forebay.spool.handover import has_heir
 from forebay.spool.migrations import VERSION
 
@@ -19,10 +19,11 @@ class DamagedState(StoreError):
     """It, or one of its pages, can't be read."""
 
 
-class Taker(SinkFiling, kw_only=True):
+class Taker(msgspec.Struct):
     """A sink, as a ledger knows it."""
 
-    waiting: dict[str, int] = {}  # the events that it lacks, for each stream that it takes
+    location: str
+    waiting: dict[str, int]  # the events that it lacks, for each stream that it takes
 
 
 class Head(msgspec.Struct, kw_only=True):
@@ -38,7 +39,7 @@ class Head(msgspec.Struct, kw_only=True):
     saved_at: float = 0.0
     logs: int = 0
     sinks: dict[str, Taker] = {}
-    streams: dict[str, StreamFiling] = {}
+    filing: Filing = msgspec.field(default_factory=Filing)  # of the last owner that took events
 
     @property
     def backlog_events(self) -> int:
@@ -46,12 +47,9 @@ class Head(msgspec.Struct, kw_only=True):
 
     def as_recorded(self, settings: Settings) -> Settings:
         """Which events a sink gets, and how they are filed, must not depend on who takes over."""
-        streams = with_recorded_streams(settings, self.streams)
-        sinks = {
-            name: self.sinks[name].applied_to(sink) if name in self.sinks else sink
-            for name, sink in settings.sinks.items()
-        }
-        return replace(settings, streams=streams, sinks=sinks)
+        settings, recorded = self.filing.fill_in(settings), self.filing.sinks
+        sinks = {n: recorded[n].applied_to(s) for n, s in settings.sinks.items() if n in recorded}
+        return replace(settings, sinks=settings.sinks | sinks)
 
     def lacking_sink(self, settings: Settings, by_operator: bool = False) -> str | None:
         """One that these settings can't deliver to. Only an operator may redirect or forget one."""

@@ -9,7 +9,7 @@ import click
 from forebay.cli._lake import flush, lake_option, parse_time, warn
 from forebay.cli._settings import with_settings
 from forebay.config import Settings
-from forebay.errors import BadSettings, Failure
+from forebay.errors import BadSettings, Failure, Reason
 from forebay.terminal import printable
 
 if TYPE_CHECKING:
@@ -73,9 +73,15 @@ def _judge_with_spools(stores: list["Store"], before: datetime) -> "Verdict":
     if not (spools := {report.spool for store in stores for report in read_reports(store)} - {""}):
         return judge_lakes(stores, before, None)
     from forebay.bucket.progress import exact_reports, fleet_heads
+    from forebay.bucket.states import Head
 
-    try:
-        heads = {name: head for url in spools for name, head in fleet_heads(url).items()}
-    except Failure as failure:
-        return Verdict("unknown", [str(failure), "without the right to read it, give --collectors"])
+    heads: dict[str, Head] = {}
+    for url in spools:
+        try:
+            heads |= fleet_heads(url)
+        except Failure as failure:
+            if failure.reason != Reason.NOT_FOUND:  # none comes back to a bucket that is gone
+                return Verdict(
+                    "unknown", [str(failure), "to ask the lake alone, give --collectors"]
+                )
     return judge_lakes(stores, before, None, partial(exact_reports, heads))

@@ -40,6 +40,7 @@ _PATH_KEYS = ("spool", "cache", "log_file", "tls_cert", "tls_key", "geoip")
 _DERIVED_KEYS = {
     *("folder", "spool_url", "spool_owner", "given", "default_sinks", "files", "certificate")
 }
+_DERIVED_SINK_KEYS = {"stands_in", "lacks_catalog"}
 
 T = TypeVar("T")
 
@@ -136,8 +137,8 @@ def _read(file: str | None) -> dict[str, Any]:
         raise BadSettings(f"{file}: unknown key `{min(derived)}`")
     sinks = written.get("sinks")
     for name, sink in sinks.items() if isinstance(sinks, dict) else ():
-        if isinstance(sink, dict) and "stands_in" in sink:
-            raise BadSettings(f"{file}: sinks.{name}: unknown key `stands_in`")
+        if isinstance(sink, dict) and (derived := _DERIVED_SINK_KEYS & sink.keys()):
+            raise BadSettings(f"{file}: sinks.{name}: unknown key `{min(derived)}`")
     return written
 
 

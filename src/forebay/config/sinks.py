@@ -72,6 +72,7 @@ class SinkSettings(FrozenSection, frozen=True):
     where: Where | None = None  # None takes every event of those
     options: Options = {}  # for the client of a database, a broker or an Iceberg catalog
     stands_in: bool = False  # a lake that --to put in the place of a database or broker
+    lacks_catalog: bool = False  # in a drain that doesn't have its collector's options
 
     def __repr__(self) -> str:
         return f"SinkSettings({self.location})"

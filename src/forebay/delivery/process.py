@@ -28,7 +28,7 @@ from forebay.spool.cuts import Waiting
 from forebay.spool.disk import Disk
 from forebay.spool.handover import find_stranded
 from forebay.spool.ledger import Ledger
-from forebay.spool.owner import spool_errors
+from forebay.spool.owner import record_filing, spool_errors
 
 log = logging.getLogger(__name__)
 
@@ -194,6 +194,7 @@ class DeliveryProcess:
         engine.close_outlets()
         try:
             engine.use(settings, self._connect(settings, sinks))
+            record_filing(settings, self._ledger)
         except (OSError, sqlite3.Error) as error:
             crash(error)
         await self.abandon()

@@ -35,6 +35,7 @@ _STREAMS_AT_ONCE = 64  # each open table holds connections
 def open_sink(name: str, settings: Settings) -> Sink:
     sink = settings.sinks[name]
     store = open_store(sink.url, sink.options)
+    store.lacks_catalog = sink.lacks_catalog
     check_room(name, store, filter(sink.takes, settings.streams))
     scratch_folder = settings.spool or tempfile.gettempdir()
     return LakeSink(name, store, scratch_folder, sink.format or settings.format)

@@ -11,14 +11,11 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-import msgspec
-
 from forebay.config import Settings
 from forebay.config.sinks import UNCLAIMED, is_fallback_lake, same_place
 from forebay.config.streams import DEAD_LETTERS
 from forebay.errors import BadSettings
 from forebay.spool.cursors import Cursor, takers
-from forebay.spool.filing import Filing
 from forebay.spool.ledger import Ledger
 
 
@@ -95,9 +92,6 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
         for cursor in ledger.cursors.all():
             before[cursor.stream].append(cursor)
         uncounted = []
-        db.execute(
-            "UPDATE spool SET filing = ?", [msgspec.json.encode(Filing.of(settings)).decode()]
-        )
         db.execute("DELETE FROM sinks")
         db.executemany(
             "INSERT INTO sinks VALUES (?, ?, ?)",

@@ -87,6 +87,14 @@ def adopt_spool(settings: Settings, ledger: Ledger, disk: Disk, serving: bool = 
     hand_over(settings, ledger)
     if serving:
         ledger.rejoin()
+        record_filing(settings, ledger)
+
+
+def record_filing(settings: Settings, ledger: Ledger) -> None:
+    """Only a collector's. That of a drain may come of a mistyped URL."""
+    with ledger.db.transaction("record_filing"):
+        text = msgspec.json.encode(Filing.of(settings)).decode()
+        ledger.db.execute("UPDATE spool SET filing = ?", [text])
 
 
 def check_backlogs(settings: Settings, ledger: Ledger, disk: Disk) -> None:

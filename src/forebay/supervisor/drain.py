@@ -35,7 +35,7 @@ class Drain(Supervisor):
         # Any other folder would pass for a spool that is fully delivered.
         if not Path(spool := self.settings.spool, "segments").exists():
             raise BadSettings(f"there is no spool at {spool}: name it with --spool")
-        self.settings = recorded_filing(spool).fill_in(self.settings)
+        self.settings = _as_recorded(self.settings)
         self._run(deliver)
 
     async def _wait_while_it_advances(self, delivering: asyncio.Future[None]) -> None:
@@ -50,6 +50,14 @@ class Drain(Supervisor):
             f"it neither took events nor gave an error for {timeout:g} s (--shutdown-timeout), "
             "as when a table is locked or a server doesn't answer"
         )
+
+
+def _as_recorded(settings: Settings) -> Settings:
+    filing = recorded_filing(settings.spool)
+    for sink in filing.sinks.values() if "format" in settings.given else ():
+        if sink.format != settings.format:
+            sink.format, sink.bare = settings.format, False
+    return filing.fill_in(settings)
 
 
 def _check_nothing_stays(settings: Settings) -> None:

@@ -44,6 +44,7 @@ class Store(ABC):
     is_local = False  # whether any library can open `url` as a path
     ignores_case = False  # whether two names that differ in letter case may be one file
     table_options: Options = {}  # its sink's `options`, which name a catalog of tables
+    lacks_catalog = False  # its tables belong in one, but there are no options to name it
 
     @abstractmethod
     def put(self, path: str, content: IO[bytes]) -> None:

@@ -64,6 +64,11 @@ def find_catalog(store: Store, stream: str, writable: bool) -> Catalog:
     path = f"{stream}/{LOG}/catalog.json"
     given = _public(store.table_options)
     if (record := get_if_there(store, path)) is None and writable:
+        if store.lacks_catalog:
+            raise Failure(
+                f"the table {stream} is yet to be made in its collector's catalog: "
+                "give the settings file that names it, with --config"
+            )
         if store.table_options:  # a wrong one must not be recorded
             NamedCatalog(store, stream, store.table_options).load()
         store.create(path, io.BytesIO(msgspec.json.encode(given)))
