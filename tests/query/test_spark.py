@@ -27,6 +27,9 @@ from support.lakes import (
 )
 from support.programs import ROOT, need
 
+SLOWEST = 600  # seconds: three JVMs get a small share of a machine that is busy with other tests
+pytestmark = pytest.mark.timeout(SLOWEST)
+
 TWO_EXECUTORS = "local-cluster[2,1,1024]"
 QUICK_START = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
@@ -49,7 +52,7 @@ def test_two_executors_give_duckdbs_answer(tmp_path):
     expected = query(sql, "--lake", lake, cwd=tmp_path)
     on_spark = ["--engine", "spark", "--master", TWO_EXECUTORS]
     environment = {"TZ": "Asia/Tokyo", "JAVA_TOOL_OPTIONS": QUICK_START}
-    found = query(sql, "--lake", lake, *on_spark, cwd=tmp_path, env=environment)
+    found = query(sql, "--lake", lake, *on_spark, cwd=tmp_path, env=environment, timeout=SLOWEST)
     assert len(found) == len(expected) > 2 * len(EDGE_EVENTS)
     for row in (*found, *expected):  # an event that repeats a key has its keys in another order
         row["data"] = json.dumps(row["data"], sort_keys=True)

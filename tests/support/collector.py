@@ -31,7 +31,7 @@ def environment(extra=None):
     return {k: v for k, v in (without_clouds(clean) | (extra or {})).items() if v is not None}
 
 
-def forebay(*arguments, cwd, env=None, **options):
+def forebay(*arguments, cwd, env=None, timeout=150, **options):
     """Runs a command to its end."""
     return subprocess.run(
         [*FOREBAY, *map(str, arguments)],
@@ -39,7 +39,7 @@ def forebay(*arguments, cwd, env=None, **options):
         env=environment(env),
         capture_output=True,
         text=True,
-        timeout=150,
+        timeout=timeout,
         **options,
     )
 

@@ -99,9 +99,9 @@ def rows(lake, sql, raw=False, **stream):
         return database.sql(sql).fetchall()
 
 
-def query(sql, *arguments, cwd, env=None):
+def query(sql, *arguments, **options):
     """The rows that `forebay query` prints."""
-    done = forebay("query", sql, "--output", "ndjson", *arguments, cwd=cwd, env=env)
+    done = forebay("query", sql, "--output", "ndjson", *arguments, **options)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in io.StringIO(done.stdout)]
 
