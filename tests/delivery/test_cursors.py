@@ -183,6 +183,23 @@ def test_a_sink_that_comes_to_a_place_finishes_the_batch_that_was_left_there(
     assert not run.disk.names() and numbers(tmp_path / "one") == [1, 2]
 
 
+def test_a_sink_that_returns_to_a_place_still_has_what_waited_behind_its_batch(delivery, tmp_path):
+    def run_with(sinks, **urls):
+        config = "".join(f'sinks.{name}.url = "{url}"\n' for name, url in urls.items())
+        return delivery(config=config, sinks=sinks, max_queue=0, max_workers=1)
+
+    run = run_with({"a": Picky("events"), "b": Picky("events")}, a="one", b="two")
+    run.add({"n": 1})
+    run.step_until(lambda: run.report("a").last_error and run.report("b").last_error)
+    run.add({"n": 2})
+    run.step_until(lambda: run.report("a").backlog_events == 2)
+    run.close()
+    run_with({"a": Picky("events")}, a="two").close()
+    run = run_with({}, a="one")
+    run.deliver()
+    assert numbers(tmp_path / "one") == [1, 2] and not run.disk.names()
+
+
 def test_a_backlog_is_given_up_only_on_request_and_its_segments_then_go(delivery):
     run = delivery("one", f"slow={DOWN}", sinks={"slow": Picky("events")})
     run.add({"n": 1})
@@ -193,6 +210,17 @@ def test_a_backlog_is_given_up_only_on_request_and_its_segments_then_go(delivery
     run = delivery("one", forget_sink=["slow"])
     run.deliver()
     assert not run.disk.names()
+
+
+def test_a_backlog_that_is_given_up_goes_to_no_new_sink(delivery):
+    run = delivery(f"slow={DOWN}", sinks={"slow": Picky("events")})
+    run.add({"n": 1})
+    run.error("slow", "it is broken")
+    run.close()
+    run = delivery(f"new={DOWN}2", sinks={"new": (sink := Picky())}, forget_sink=["slow"])
+    run.add({"n": 2})
+    run.deliver()
+    assert sink.events == [{"n": 2}] and not run.disk.names()
 
 
 @pytest.mark.parametrize("later", [{"a": "a"}, {"c": "b"}, {"d": "b", "c": "a"}])

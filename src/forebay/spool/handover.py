@@ -84,7 +84,7 @@ def _heirs(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str
 
 
 def hand_over(settings: Settings, ledger: Ledger) -> None:
-    """Records the sinks. A new one gets what some other sink still lacks of its streams."""
+    """Records the sinks. A new one gets what another still lacks, unless that is given up."""
     db, sinks = ledger.db, settings.sinks
     with db.transaction("hand_over"):
         last_cut = ledger.cuts.last()
@@ -99,10 +99,11 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
         )
         db.execute("UPDATE cursors SET sink = NULL")
         for stream in sorted({*settings.streams, *before}):
-            needed = [c.first_needed for c in before[stream] if c.sink and c.first_needed]
+            needed = {c.sink: c.first_needed for c in before[stream] if c.sink and c.first_needed}
             names = takers(stream, sinks) if needed or stream in settings.streams else []
             places = {name: sinks[name].location for name in names}
-            start = min(needed, default=last_cut + 1) - 1
+            kept = [cut for name, cut in needed.items() if name not in settings.forget_sink]
+            start = min(kept, default=last_cut + 1) - 1
             uncounted += _hand_over_stream(ledger, stream, before[stream], places, start)
         _count_waiting(ledger, uncounted)
         now = {cursor.id: cursor.first_needed for cursor in ledger.cursors.all()}
@@ -155,12 +156,9 @@ def _follows(ledger: Ledger, cursor: Cursor, left: Cursor) -> bool:
 
 
 def _count_waiting(ledger: Ledger, ids: list[int]) -> None:
-    """The only reading of a whole backlog, so it is spared where no cursor can have missed any."""
+    """The only reading of a whole backlog, so it starts at the earliest of these cursors."""
     uncounted = f"id IN ({', '.join(map(str, ids))})"
-    first = ledger.db.value(
-        f"SELECT min(planned) FROM cursors c WHERE {uncounted} AND EXISTS"
-        " (SELECT 1 FROM cursors WHERE stream = c.stream AND (planned > c.planned OR events))"
-    )
+    first = ledger.db.value(f"SELECT min(planned) FROM cursors WHERE {uncounted}")
     ledger.db.execute(
         f"""
         UPDATE cursors SET (first_waiting, events, bytes, oldest) =
