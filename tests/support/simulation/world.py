@@ -23,6 +23,10 @@ TURNS = 50
 DELTA_EVERY = 5  # seeds, as a commit takes as long as dozens of other operations
 UPKEEP_EVERY = 7
 _ROUNDS = 200
+_MISCOUNTED = """
+    SELECT count(*) FROM cursors c WHERE sink NOT NULL AND events !=
+        (SELECT total(events) FROM tallies WHERE stream = c.stream AND cut > planned)
+"""
 
 
 def simulate(seed, turns=TURNS, crashes=None):
@@ -88,6 +92,8 @@ class World:
         if name == "hand_over":
             self.operator.keep(self.supervisor.settings)
             self.routes.take(self.supervisor.settings)
+            # Here, and not only by its loss at the end, so that a failure names its cause.
+            assert not database.value(_MISCOUNTED), "a backlog is miscounted"
         elif name == "replace_segment":
             self.machine.totals["trimmed segments"] += 1
         elif name == "retire":
