@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from forebay.bucket import logs, snapshot
 from forebay.bucket.cache import Cache
 from forebay.bucket.lane import BucketLane, Ownership
-from forebay.bucket.mount import Mount, mount_own
+from forebay.bucket.mount import Mount, mount_abandoned, mount_own
 from forebay.bucket.mounted import MountedSpool
 from forebay.bucket.states import read_heads, read_state
 from forebay.config import load_settings
@@ -81,6 +81,23 @@ def test_a_writer_begins_no_log_in_a_ledger_that_another_has_taken(bucket, setti
     Mount(bucket, replace(settings, spool_owner="second"), read_state(bucket, mount.name))
     with pytest.raises(Disowned):
         lane.open_log()
+
+
+def test_a_drain_skips_no_backlog_at_a_place_where_another_sink_began_later(bucket):
+    def to(*sinks):
+        return replace(load_settings({"spool": URL, "to": sinks}, os.devnull), spool_owner="one")
+
+    mount, _ = mount_own(bucket, first := to("a=/dev/null/first", "b=/dev/null/down"), "")
+    hand_over(first, mount)
+    tallies = {"events": Tally(1, 9, 1)}
+    mount.record_cuts([Cut([Span("log", 0, 2)], tallies)], {"log": SegmentState(2)})
+    mount.cursors.begin("a", Begun("plan", 1, tallies), 1, b"{}")
+    mount.cursors.finish("a", "plan", ["events"])
+    hand_over(to("a=/dev/null/rescued", "b=/dev/null/down"), mount)
+    mount.save()
+    revision = read_state(bucket, mount.name).head.revision
+    with pytest.raises(BadSettings, match="1 events for the sink b"):
+        mount_abandoned(bucket, to("b=/dev/null/rescued"), mount.name, revision)
 
 
 def test_a_late_seal_at_a_trimmed_start_lets_no_sweep_delete_the_rest(bucket):

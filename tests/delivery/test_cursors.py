@@ -200,6 +200,24 @@ def test_a_sink_that_returns_to_a_place_still_has_what_waited_behind_its_batch(d
     assert numbers(tmp_path / "one") == [1, 2] and not run.disk.names()
 
 
+@pytest.mark.parametrize("a", ["rescued", "elsewhere"], ids=["is still there", "has left"])
+def test_a_backlog_is_not_skipped_at_a_place_where_another_sink_began_later(delivery, tmp_path, a):
+    def deliver_to_a(url, *events):
+        run = delivery(f"a={url}", f"b={DOWN}", sinks={"b": Picky("events")})
+        for event in events:
+            run.add(event)
+        run.step_until(lambda: run.report("a").delivered_events == len(events))
+        run.close()
+
+    deliver_to_a("first", {"n": 1})
+    deliver_to_a("rescued", {"n": 2})
+    deliver_to_a(a)
+    with pytest.raises(BadSettings, match=r"2 events for the sink b .* its new URL would skip"):
+        delivery("b=rescued")
+    delivery("b=own").deliver()
+    assert numbers(tmp_path / "own") == [1, 2] and numbers(tmp_path / "rescued") == [2]
+
+
 def test_a_backlog_is_given_up_only_on_request_and_its_segments_then_go(delivery):
     run = delivery("one", f"slow={DOWN}", sinks={"slow": Picky("events")})
     run.add({"n": 1})

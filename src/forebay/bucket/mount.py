@@ -9,6 +9,7 @@ import logging
 import secrets
 import socket
 import time
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -31,6 +32,7 @@ from forebay.spool.database import Database
 from forebay.spool.filing import Filing
 from forebay.spool.ledger import Ledger
 from forebay.spool.migrations import VERSION
+from forebay.spool.stranded import find_stranded
 
 log = logging.getLogger(__name__)
 
@@ -188,5 +190,9 @@ def mount_abandoned(objects: Objects, settings: Settings, ledger: str, revision:
     """Only if it is still of the revision that was found silent."""
     if (state := read_state(objects, ledger)).head.revision == revision:
         with contextlib.suppress(Disowned):
-            return Mount(objects, settings, state, is_taken=True)
+            mount = Mount(objects, settings, state, is_taken=True)
+            # A head can't show all that a drain's new URLs would strand.
+            for backlog in find_stranded(settings, mount, Counter()):
+                raise backlog.refusal()
+            return mount
     raise Contested("another collector is at it")

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from forebay.bucket.objects import Objects, StoreError, Version, side_by_side
 from forebay.config import Settings
 from forebay.spool.filing import Filing
-from forebay.spool.handover import has_heir
 from forebay.spool.migrations import VERSION
+from forebay.spool.stranded import has_heir
 
 _LEDGER_NAME = re.compile("[0-9a-f]{16}")
 

@@ -26,9 +26,9 @@ from forebay.sinks import open_sink
 from forebay.sinks.base import Sink
 from forebay.spool.cuts import Waiting
 from forebay.spool.disk import Disk
-from forebay.spool.handover import find_stranded
 from forebay.spool.ledger import Ledger
 from forebay.spool.owner import record_filing, spool_errors
+from forebay.spool.stranded import find_stranded
 
 log = logging.getLogger(__name__)
 

@@ -26,6 +26,7 @@ class Cursor(NamedTuple):
     first_waiting: int | None  # None if no events wait; otherwise none is in an earlier cut
     waiting: Tally
     first_needed: int | None  # the first cut that is waiting or in a batch
+    since: int  # an earlier cut may have gone to another place, or to none
 
 
 class Recipient(NamedTuple):
@@ -57,7 +58,7 @@ _CURSORS = """
     SELECT id, sink, location, stream, planned, first_waiting, events, bytes, oldest, coalesce(
         (SELECT min(first_cut) FROM batches JOIN plans ON name = batches.plan WHERE cursor = id),
         first_waiting
-    ) FROM cursors
+    ), since FROM cursors
 """
 
 
@@ -79,7 +80,7 @@ class Cursors:
 
     def _select(self, condition: str, *arguments: object) -> list[Cursor]:
         rows = self._db.execute(f"{_CURSORS} {condition}", arguments)
-        return [Cursor._make((*row[:6], Tally(*row[6:9]), row[9])) for row in rows]
+        return [Cursor._make((*row[:6], Tally(*row[6:9]), *row[9:])) for row in rows]
 
     def backlog(self, sink: str) -> dict[str, Tally]:
         """By stream: all that the sink lacks, planned or not."""
@@ -119,9 +120,9 @@ class Cursors:
     def insert(self, sink: str | None, location: str, stream: str, planned: int) -> int:
         """Returns its id."""
         [(id,)] = self._db.execute(
-            "INSERT INTO cursors (sink, location, stream, planned)"
-            " VALUES (?, ?, ?, ?) RETURNING id",
-            (sink, location, stream, planned),
+            "INSERT INTO cursors (sink, location, stream, planned, since)"
+            " VALUES (?, ?, ?, ?, ?) RETURNING id",
+            (sink, location, stream, planned, planned + 1),
         )
         return int(id)
 
@@ -129,9 +130,9 @@ class Cursors:
         """Gives a cursor the other's position and batches. What waits must be counted anew."""
         db = self._db
         db.execute(
-            "UPDATE cursors SET planned = ?, first_waiting = NULL, events = 0, bytes = 0,"
-            " oldest = NULL WHERE id = ?",
-            (other.planned, id),
+            "UPDATE cursors SET planned = ?, since = ?, first_waiting = NULL, events = 0,"
+            " bytes = 0, oldest = NULL WHERE id = ?",
+            (other.planned, other.since, id),
         )
         db.execute("DELETE FROM batches WHERE cursor = ?", [id])
         db.execute(
@@ -149,11 +150,11 @@ class Cursors:
         )
         return {name for (name,) in rows}
 
-    def move(self, cursor: Cursor, sink: str, location: str) -> None:
+    def move(self, cursor: Cursor, sink: str, location: str, since: int) -> None:
         self._db.execute(
-            "UPDATE cursors SET sink = ?1, location = ?2, former_sinks ="
+            "UPDATE cursors SET sink = ?1, location = ?2, since = ?5, former_sinks ="
             " iif(?1 = ?3, former_sinks, json_insert(former_sinks, '$[#]', ?3)) WHERE id = ?4",
-            (sink, location, cursor.sink, cursor.id),
+            (sink, location, cursor.sink, cursor.id, since),
         )
 
     def recipient(self, sink: str, stream: str) -> Recipient:

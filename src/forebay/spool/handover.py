@@ -5,68 +5,18 @@ moves to another sink there, and otherwise follows its sink's name to a correcte
 """
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from itertools import product
-from typing import NamedTuple
 
 from forebay.config import Settings
-from forebay.config.sinks import UNCLAIMED, is_fallback_lake, same_place
-from forebay.config.streams import DEAD_LETTERS
-from forebay.errors import BadSettings
+from forebay.config.sinks import same_place
 from forebay.spool.cursors import Cursor, takers
 from forebay.spool.ledger import Ledger
 
 
-class Stranded(NamedTuple):
-    """A backlog that new settings would not deliver."""
-
-    sink: str
-    location: str
-    events: dict[str, int]  # by stream
-
-    def refusal(self) -> BadSettings:
-        return BadSettings(
-            f"the spool holds {sum(self.events.values())} events for the sink {self.sink} "
-            f"({self.location}) that these settings would not send there: give that sink again "
-            f"(--to {self.sink}=URL), or --forget-sink {self.sink}"
-        )
-
-
-def find_stranded(settings: Settings, ledger: Ledger, uncut: Counter[str]) -> list[Stranded]:
-    """`uncut` counts, by stream, the events that the ledger doesn't know yet."""
-    found = []
-    before = ledger.cursors.sinks()
-    places: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by stream and sink
-    for stream in uncut:
-        places[stream] = {name: before[name].location for name in takers(stream, before)}
-    for cursor in ledger.cursors.all():
-        if cursor.sink:
-            places[cursor.stream][cursor.sink] = cursor.location
-    for name, sink in before.items():
-        waiting = Counter({s: n for s, n in uncut.items() if name in takers(s, before)})
-        waiting.update({s: tally.events for s, tally in ledger.cursors.backlog(name).items()})
-        events = {s: n for s, n in waiting.items() if not has_heir(name, places[s], s, settings)}
-        if events and name not in settings.forget_sink:
-            found.append(Stranded(name, sink.location, events))
-    return found
-
-
-def has_heir(
-    name: str, before: Mapping[str, str], stream: str, settings: Settings, by_name: bool = True
-) -> bool:
-    """`before` has the locations of the sinks that took the stream, by their names."""
-    places = {heir: settings.sinks[heir].location for heir in takers(stream, settings.sinks)}
-    if (heir := _heirs(before, places).get(name, name)) not in places:
-        return False
-    # A sink that nobody asked for must not get the backlog of one that somebody did.
-    was_fallback = name in (DEAD_LETTERS, UNCLAIMED) and is_fallback_lake(before[name])
-    may_move = by_name and (was_fallback or name not in settings.default_sinks)
-    return may_move or same_place(places[heir], before[name])
-
-
-def _heirs(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+def find_heirs(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
     """Each sink's new name. Sinks at one location may differ in their options, such as in a
     database's schema, and then only their names tell which is which."""
 
@@ -124,7 +74,7 @@ def _hand_over_stream(
     """Returns the ids of the cursors whose waiting events are not yet counted."""
     cursors, uncounted = ledger.cursors, []
     active = [cursor for cursor in before if cursor.sink]
-    heirs = _heirs({str(cursor.sink): cursor.location for cursor in active}, places)
+    heirs = find_heirs({str(cursor.sink): cursor.location for cursor in active}, places)
     inherited = {heirs[cursor.sink]: cursor for cursor in active if cursor.sink in heirs}
     staying = [c for name, c in inherited.items() if same_place(c.location, places[name])]
     for cursor in active:
@@ -132,11 +82,10 @@ def _hand_over_stream(
             cursors.go_on_from(cursors.insert(None, cursor.location, stream, 0), cursor)
     for name, location in places.items():
         # What went to this place in an earlier run must not go there again under other names.
-        earlier = [c for c in before if not c.sink and same_place(c.location, location)]
-        left = max(earlier, key=lambda c: (c.planned, c.id), default=None)
+        left = left_at(location, before)
         if heir := inherited.get(name):
-            cursors.move(heir, name, location)
-            if left and heir not in staying and not _follows(ledger, heir, left):
+            cursors.move(heir, name, location, heir.since if heir in staying else heir.planned + 1)
+            if left and heir not in staying and not follows(ledger, heir, left):
                 cursors.go_on_from(heir.id, left)
                 uncounted.append(heir.id)
         else:
@@ -149,7 +98,13 @@ def _hand_over_stream(
     return uncounted
 
 
-def _follows(ledger: Ledger, cursor: Cursor, left: Cursor) -> bool:
+def left_at(location: str, cursors: list[Cursor]) -> Cursor | None:
+    """Of one stream's cursors, the furthest that a sink left there."""
+    earlier = [c for c in cursors if not c.sink and same_place(c.location, location)]
+    return max(earlier, key=lambda c: (c.planned, c.id), default=None)
+
+
+def follows(ledger: Ledger, cursor: Cursor, left: Cursor) -> bool:
     """Whether it would write what the other has planned only by the other's own plans."""
     plans = partial(ledger.cursors.plans_of, through_cut=left.planned)
     return cursor.planned >= left.planned and plans(cursor) <= plans(left)

@@ -176,6 +176,10 @@ def _record_filing(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE spool ADD filing TEXT NOT NULL DEFAULT '{}'")
 
 
+def _record_arrivals(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE cursors ADD since INTEGER NOT NULL DEFAULT 0")
+
+
 STEPS: list[Callable[[sqlite3.Connection], None]] = [
     _create,
     _describe_cuts,
@@ -183,6 +187,7 @@ STEPS: list[Callable[[sqlite3.Connection], None]] = [
     _keep_promises,
     _keep_imports_apart,
     _record_filing,
+    _record_arrivals,
 ]
 VERSION = len(STEPS)
 

@@ -20,9 +20,10 @@ from forebay.spool.cuts import SegmentState
 from forebay.spool.damage import total_damage
 from forebay.spool.disk import Disk
 from forebay.spool.filing import Filing
-from forebay.spool.handover import find_stranded, hand_over
+from forebay.spool.handover import hand_over
 from forebay.spool.ledger import FILE_NAME, Ledger
 from forebay.spool.reader import read_pieces
+from forebay.spool.stranded import find_stranded
 
 log = logging.getLogger(__name__)
 
