@@ -85,11 +85,9 @@ class Promise:
         for places in world.routes.owing(request):
             for key in keys:
                 rows = [stored[url][key] for url in places if key in stored.get(url, ())]
-                if world.routes.any_given_up and DATABASE in places:
-                    continue  # its dead letter may be gone, and a resend may come at any time
-                if not rows:
+                if not rows and not (world.routes.any_given_up and DATABASE in places):
                     self._note_missing({key}, request.stream, places[-1])
-                elif min(row.since for row in rows) > self._deadline(request):
+                elif rows and min(row.since for row in rows) > self._deadline(request):
                     faults["held up"] += {key} - world.damage.keys  # a retry may come later
 
     def _note_missing(self, keys, stream, place):
