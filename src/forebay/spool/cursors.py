@@ -74,6 +74,12 @@ class Cursors:
     def all(self) -> list[Cursor]:
         return self._select("ORDER BY id")
 
+    def by_stream(self) -> defaultdict[str, list[Cursor]]:
+        cursors: defaultdict[str, list[Cursor]] = defaultdict(list)
+        for cursor in self.all():
+            cursors[cursor.stream].append(cursor)
+        return cursors
+
     def waiting(self, sink: str) -> list[Cursor]:
         """Those of the sink that have events to plan."""
         return self._select("WHERE sink = ? AND events", sink)
@@ -112,9 +118,8 @@ class Cursors:
                 (cut, tally.events, tally.bytes, tally.oldest, stream),
             )
             if not self._db.execute(*counting).rowcount:  # the settings no longer have the stream
-                sinks = self.sinks()
-                for name in takers(stream, sinks):
-                    self.insert(name, sinks[name].location, stream, cut - 1)
+                for name, location in places_of(stream, self.sinks()).items():
+                    self.insert(name, location, stream, cut - 1)
                 self._db.execute(*counting)
 
     def insert(self, sink: str | None, location: str, stream: str, planned: int) -> int:
@@ -272,3 +277,8 @@ def takers(stream: str, sinks: dict[str, SinkSettings]) -> list[str]:
     named = [name for name, sink in sinks.items() if sink.takes(stream)]
     lakes = [name for name, s in sinks.items() if s.kind == "lake" and s.takes(DEAD_LETTERS)]
     return named or lakes[:1]
+
+
+def places_of(stream: str, sinks: dict[str, SinkSettings]) -> dict[str, str]:
+    """The locations of its takers, by their names."""
+    return {name: sinks[name].location for name in takers(stream, sinks)}

@@ -5,14 +5,13 @@ moves to another sink there, and otherwise follows its sink's name to a correcte
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from itertools import product
 
 from forebay.config import Settings
 from forebay.config.sinks import same_place
-from forebay.spool.cursors import Cursor, takers
+from forebay.spool.cursors import Cursor, places_of
 from forebay.spool.ledger import Ledger
 
 
@@ -38,9 +37,7 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
     db, sinks = ledger.db, settings.sinks
     with db.transaction("hand_over"):
         last_cut = ledger.cuts.last()
-        before: defaultdict[str, list[Cursor]] = defaultdict(list)
-        for cursor in ledger.cursors.all():
-            before[cursor.stream].append(cursor)
+        before = ledger.cursors.by_stream()
         uncounted = []
         db.execute("DELETE FROM sinks")
         db.executemany(
@@ -50,8 +47,7 @@ def hand_over(settings: Settings, ledger: Ledger) -> None:
         db.execute("UPDATE cursors SET sink = NULL")
         for stream in sorted({*settings.streams, *before}):
             needed = {c.sink: c.first_needed for c in before[stream] if c.sink and c.first_needed}
-            names = takers(stream, sinks) if needed or stream in settings.streams else []
-            places = {name: sinks[name].location for name in names}
+            places = places_of(stream, sinks) if needed or stream in settings.streams else {}
             kept = [cut for name, cut in needed.items() if name not in settings.forget_sink]
             start = min(kept, default=last_cut + 1) - 1
             uncounted += _hand_over_stream(ledger, stream, before[stream], places, start)

@@ -1,6 +1,6 @@
 """Finds the backlogs that a handover to new settings would drop."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from forebay.config import Settings
 from forebay.config.sinks import UNCLAIMED, is_fallback_lake, same_place
 from forebay.config.streams import DEAD_LETTERS
 from forebay.errors import BadSettings
-from forebay.spool.cursors import Cursor, takers
+from forebay.spool.cursors import Cursor, places_of, takers
 from forebay.spool.handover import find_heirs, follows, left_at
 from forebay.spool.ledger import Ledger
 
@@ -34,15 +34,10 @@ class Stranded(NamedTuple):
 def find_stranded(settings: Settings, ledger: Ledger, uncut: Counter[str]) -> list[Stranded]:
     """`uncut` counts, by stream, the events that the ledger doesn't know yet."""
     found = []
-    before = ledger.cursors.sinks()
-    places: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by stream and sink
-    for stream in uncut:
-        places[stream] = {name: before[name].location for name in takers(stream, before)}
-    cursors: defaultdict[str, list[Cursor]] = defaultdict(list)
-    for cursor in ledger.cursors.all():
-        cursors[cursor.stream].append(cursor)
-        if cursor.sink:
-            places[cursor.stream][cursor.sink] = cursor.location
+    before, cursors = ledger.cursors.sinks(), ledger.cursors.by_stream()
+    places = {stream: places_of(stream, before) for stream in uncut}
+    for stream, of_stream in cursors.items():
+        places.setdefault(stream, {}).update({c.sink: c.location for c in of_stream if c.sink})
     for name, sink in before.items():
         waiting = Counter({s: n for s, n in uncut.items() if name in takers(s, before)})
         waiting.update({s: tally.events for s, tally in ledger.cursors.backlog(name).items()})
@@ -57,7 +52,7 @@ def has_heir(
     name: str, before: Mapping[str, str], stream: str, settings: Settings, by_name: bool = True
 ) -> bool:
     """`before` has the locations of the sinks that took the stream, by their names."""
-    places = {heir: settings.sinks[heir].location for heir in takers(stream, settings.sinks)}
+    places = places_of(stream, settings.sinks)
     if (heir := find_heirs(before, places).get(name, name)) not in places:
         return False
     # A sink that nobody asked for must not get the backlog of one that somebody did.
@@ -72,7 +67,7 @@ def _skips(name: str, cursors: list[Cursor], settings: Settings, ledger: Ledger)
     active = {cursor.sink: cursor for cursor in cursors if cursor.sink}
     if not ((own := active.get(name)) and own.first_needed):
         return False
-    places = {heir: settings.sinks[heir].location for heir in takers(own.stream, settings.sinks)}
+    places = places_of(own.stream, settings.sinks)
     heirs = find_heirs({sink: cursor.location for sink, cursor in active.items()}, places)
     if name not in heirs:  # its name may have gone to the cursor of another sink
         return any(own.first_needed < active[s].since for s, heir in heirs.items() if heir == name)
